@@ -1,0 +1,1 @@
+"""Results from recorded counts: sweeps, single fringes and whole runs."""

@@ -1,0 +1,1 @@
+"""Procedures that measure a rig over the wire."""

@@ -1,0 +1,33 @@
+"""The entry point: finds the command, and turns failures into messages and exit statuses."""
+
+import sys
+from importlib import import_module
+
+import typer
+
+from adaptive_nv.errors import InputError, RunFault
+
+COMMANDS = (
+    *("demo", "rig", "calibrate", "collect", "train", "fit", "estimate"),
+    *("run", "status", "pause", "resume", "stop", "swap", "keygen"),
+    *("export", "report", "replay", "study", "bench"),
+)
+
+
+def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
+    """Each command is the function of its own name in the module of its own name."""
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback(help="Adaptive Ramsey magnetometry for a single NV centre.")(lambda: None)
+    for name in names:
+        app.command(name)(getattr(import_module(f"adaptive_nv.cli.{name}"), name))
+    return app
+
+
+def main() -> None:
+    # Importing only the command that was named keeps start-up short.
+    named = tuple(name for name in sys.argv[1:2] if name in COMMANDS)
+    try:
+        build_app(named or COMMANDS)(prog_name="adaptive-nv")
+    except (InputError, RunFault, OSError) as error:
+        print(f"adaptive-nv: {error}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, RunFault) else 2)

@@ -1,0 +1,1 @@
+"""The asyncio loop, its store, and its control and publishing sockets."""

@@ -1,0 +1,1 @@
+"""The posterior over the frequency, and the checks on it."""

@@ -1,0 +1,1 @@
+"""What the spin does: ⟨Z⟩ as a function of the setting and the frequency."""

@@ -1,0 +1,1 @@
+"""Benchmarks and Monte Carlo studies on the simulator."""

@@ -1,0 +1,1 @@
+"""Fitting and exporting a graybox; the only package that imports TensorFlow."""

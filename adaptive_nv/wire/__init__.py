@@ -1,0 +1,1 @@
+"""Messages as bytes, and the ZeroMQ ends that carry them."""

@@ -1,0 +1,1 @@
+"""The rig interface, the rig server and the instrument drivers."""

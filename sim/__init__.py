@@ -1,0 +1,1 @@
+"""Spin physics, fields that move, the simulated rig and instrument emulators."""

@@ -1,0 +1,1 @@
+"""Instruments as their drivers see them, played on the simulated spin."""
