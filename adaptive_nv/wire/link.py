@@ -1,0 +1,242 @@
+"""The controller's end of the rig protocol: ids, time-outs, reconnection, and which replies to believe."""
+
+import asyncio
+import itertools
+import logging
+import secrets
+import time
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self
+
+import zmq
+
+from adaptive_nv.errors import InputError, RunFault
+from adaptive_nv.records import Counts, Setting
+from adaptive_nv.wire import messages
+from adaptive_nv.wire.fields import BadMessage
+from adaptive_nv.wire.messages import RAMSEY, Configure, Counted, Hello, Info, Measure, Refusal, Reply
+from adaptive_nv.wire.sockets import Channel, connected
+
+FIRST_HELLO_S = 5.0
+HELLO_S = 2.0
+GRACE_S = 1.0
+GRACE_AFTER_GARBAGE_S = 0.05
+CONFIGURE_S = 30.0
+MAX_SILENCE_S = 120.0
+
+log = logging.getLogger(__name__)
+
+
+class Interruption(Exception):
+    """Nothing is outstanding any more: call `recover`, then ask again."""
+
+    def __init__(self, cause: str, *, silent: bool) -> None:
+        super().__init__(cause)
+        self.silent = silent
+
+
+class RigLink:
+    """`async with RigLink(endpoint) as link`, then `measure` and `configure`, which ride out faults.
+
+    A caller that keeps two requests outstanding uses `send`, `receive` and `recover` instead.
+    """
+
+    info: Info
+
+    def __init__(self, endpoint: str, keys: Path | None = None, client: str | None = None) -> None:
+        self.endpoint = endpoint
+        self.ids = itertools.count(1)
+        self.outstanding: deque[Measure] = deque()
+        self.on_drop: Callable[[str], None] = lambda cause: log.warning("dropped a reply: %s", cause)
+        self._keys = keys
+        self._hello = messages.encode(Hello(client=client or secrets.token_hex(8)))
+        self._waiting_since_s = 0.0
+        self._slowest_s = 0.0  # the recent worst of a reply's delay beyond its batch's duration
+        self._failures = 0  # since the last good batch
+        self._garbled = 0
+
+    async def __aenter__(self) -> Self:
+        self._channel = Channel(connected(zmq.DEALER, self.endpoint, self._keys))
+        try:
+            await self._first_hello()
+        except BaseException:
+            self._channel.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._channel.close()
+
+    async def measure(
+        self,
+        setting: Setting,
+        sequence: str = RAMSEY,
+        *,
+        pulse_s: float | None = None,
+        drive_hz: float | None = None,
+    ) -> Counts:
+        """Play one batch. Waits through `retry` for as long as it takes, and through silence for a while."""
+        heard_s = time.monotonic()
+        while True:
+            self.send(setting, sequence, pulse_s=pulse_s, drive_hz=drive_hz)
+            try:
+                if (counted := await self.receive()) is not None:
+                    return counted.counts
+                raise Interruption("the rig's replies are impossible", silent=True)
+            except Interruption as interruption:
+                heard_s = heard_s if interruption.silent else time.monotonic()
+                await self._recover_or_give_up(interruption, heard_s)
+
+    async def configure(self, **values: float) -> Info:
+        """Have the rig keep any of `drive_hz, pi_half_s, pi0, pi1, pi_ref`."""
+        if not self.info.sequences:
+            raise InputError(f"the rig at {self.endpoint} lists no sequences, so it cannot be configured")
+        heard_s = time.monotonic()
+        while True:
+            try:
+                return await self._ask_info(messages.encode(Configure(next(self.ids), values)), CONFIGURE_S)
+            except BadMessage as error:
+                await self._recover_or_give_up(Interruption(str(error), silent=True), heard_s)
+            except Interruption as interruption:
+                heard_s = heard_s if interruption.silent else time.monotonic()
+                await self._recover_or_give_up(interruption, heard_s)
+
+    def send(
+        self,
+        setting: Setting,
+        sequence: str = RAMSEY,
+        *,
+        pulse_s: float | None = None,
+        drive_hz: float | None = None,
+    ) -> int:
+        request = Measure(next(self.ids), setting, sequence, pulse_s, drive_hz)
+        if not self.outstanding:
+            self._waiting_since_s, self._garbled = time.monotonic(), 0
+        self.outstanding.append(request)
+        self._channel.send(b"", messages.encode(request))
+        return request.id
+
+    async def receive(self) -> Counted | None:
+        """The next batch, or None if a request came to nothing. Requests that it overtook are forgotten.
+
+        Raises Interruption on `retry` or a time-out, and RunFault on an error that will not clear.
+        """
+        while (frames := await self._channel.receive(left_s := self._time_left_s())) is not None:
+            try:
+                reply = messages.decode_reply(frames[-1])
+            except BadMessage as error:
+                self.on_drop(str(error))
+                if self._retire(error.id):
+                    return None
+                self._garbled += 1
+            else:
+                if isinstance(reply, Counted) and (request := self._retire(reply.id)):
+                    return self._believed(request, reply)
+                if isinstance(reply, Refusal) and (reply.id is None or self._retire(reply.id)):
+                    if reply.retry and self.outstanding and reply.id is not None:
+                        return None  # the request behind it is still at the rig, and may succeed
+                    raise self._refused(reply, silent=bool(self.outstanding))
+                self.on_drop("it was not asked for, or came twice")
+            if left_s <= 0:
+                break
+        self.outstanding.clear()
+        raise Interruption(f"the rig at {self.endpoint} does not answer", silent=True)
+
+    async def recover(self, interruption: Interruption) -> None:
+        """One try at getting ready to ask again; raises Interruption if that fails. `info` may change."""
+        self._failures += 1
+        if interruption.silent:
+            self._channel.close()  # and with it whatever is queued or still to come
+            self._channel = Channel(connected(zmq.DEALER, self.endpoint, self._keys))
+        else:
+            await asyncio.sleep(min(0.005 * 2 ** min(self._failures, 10), 0.5))
+        try:
+            await self._ask_info(self._hello, HELLO_S)
+        except BadMessage as error:
+            await asyncio.sleep(GRACE_AFTER_GARBAGE_S)
+            raise Interruption(f"the rig's answer to hello is wrong: {error}", silent=True) from None
+
+    async def _recover_or_give_up(self, interruption: Interruption, heard_s: float) -> None:
+        if not self._failures:
+            log.warning("%s; waiting", interruption)
+        while time.monotonic() - heard_s < MAX_SILENCE_S or not interruption.silent:
+            try:
+                return await self.recover(interruption)
+            except Interruption as again:
+                interruption = again
+        raise RunFault(str(interruption))
+
+    async def _first_hello(self) -> None:
+        deadline_s = time.monotonic() + FIRST_HELLO_S
+        while True:
+            try:
+                await self._ask_info(self._hello, FIRST_HELLO_S)
+                return
+            except BadMessage as error:
+                if time.monotonic() > deadline_s - FIRST_HELLO_S + 0.5:
+                    raise InputError(f"cannot use the rig at {self.endpoint}: {error}") from None
+            except Interruption as interruption:
+                if interruption.silent:
+                    raise InputError(
+                        f"no rig answers at {self.endpoint}; check that it is running, "
+                        "and that both ends have the same --keys or none"
+                    ) from None
+                if not self._failures:
+                    log.warning("%s; waiting", interruption)
+                self._failures += 1
+            await asyncio.sleep(0.2)
+
+    async def _ask_info(self, request: bytes, timeout_s: float) -> Info:
+        self._channel.send(b"", request)
+        deadline_s = time.monotonic() + timeout_s
+        while (left_s := deadline_s - time.monotonic()) > 0:
+            if (frames := await self._channel.receive(left_s)) is None:
+                break
+            reply: Reply = messages.decode_reply(frames[-1])
+            if isinstance(reply, Info):
+                self.info = reply
+                return reply
+            if isinstance(reply, Refusal):
+                raise self._refused(reply, silent=False)
+        raise Interruption(f"the rig at {self.endpoint} does not answer", silent=True)
+
+    def _refused(self, refusal: Refusal, *, silent: bool) -> Exception:
+        self.outstanding.clear()
+        message = f"the rig says: {refusal.message}"
+        return Interruption(message, silent=silent) if refusal.retry else RunFault(message)
+
+    def _time_left_s(self) -> float:
+        playing_s = sum(self.info.rig.duration_s(request.setting) for request in self.outstanding)
+        # Garbage was probably the answer. Otherwise be patient with a rig that is slower than it says.
+        garbled = self._garbled >= len(self.outstanding)
+        grace_s = (GRACE_AFTER_GARBAGE_S if garbled else GRACE_S) * 2 ** min(self._failures, 6)
+        return self._waiting_since_s + 2 * playing_s + 3 * self._slowest_s + grace_s - time.monotonic()
+
+    def _retire(self, id: int | None) -> Measure | None:
+        """The rig answers in order, so requests before this one will get no answer."""
+        if all(request.id != id for request in self.outstanding):
+            return None
+        while (request := self.outstanding.popleft()).id != id:
+            pass
+        now_s = time.monotonic()
+        late_s = now_s - self._waiting_since_s - self.info.rig.duration_s(request.setting)
+        self._slowest_s = max(0.99 * self._slowest_s, min(late_s, MAX_SILENCE_S))
+        self._waiting_since_s, self._garbled = now_s, 0
+        return request
+
+    def _believed(self, request: Measure, reply: Counted) -> Counted | None:
+        rig, played = self.info.rig, reply.counts.setting
+        low_hz, high_hz = rig.detuning_range_hz or (0.0, 0.0)
+        slack_hz = 0.01 * (high_hz - low_hz)
+        if request.setting.detuning_hz and not reply.echoes_detuning:
+            self.on_drop("it does not echo detuning_hz")
+        elif not low_hz - slack_hz <= played.detuning_hz <= high_hz + slack_hz and played.detuning_hz:
+            self.on_drop(f"detuning_hz is {played.detuning_hz:g}, which the rig cannot play")
+        elif request.sequence == RAMSEY and played.tau_s > 1.25 * rig.tau_max_s + rig.tau_step_s:
+            self.on_drop(f"tau_s is {played.tau_s:g}, which the rig cannot play")
+        else:
+            self._failures = 0
+            return reply
+        return None

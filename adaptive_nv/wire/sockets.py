@@ -1,0 +1,163 @@
+"""ZeroMQ sockets with safe defaults: loopback unless there are keys, and capped sizes and queues."""
+
+import asyncio
+import ipaddress
+import re
+from collections.abc import Coroutine, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import zmq
+from zmq.auth.thread import ThreadAuthenticator
+
+from adaptive_nv.errors import InputError
+from adaptive_nv.wire.fields import MAX_MESSAGE_BYTES
+from adaptive_nv.wire.keys import key_pair, public_key
+
+ANY_LOOPBACK_PORT = "tcp://127.0.0.1:*"
+QUEUE_MESSAGES = 256
+_LAST_WORDS_MS = 250
+# Plain integers: arithmetic on pyzmq's enums costs microseconds.
+_EVENTS, _POLLIN, _NOW, _MORE = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.NOBLOCK), int(zmq.SNDMORE)
+
+T = TypeVar("T")
+
+
+def run_async(main: Coroutine[Any, Any, T]) -> T:
+    """`asyncio.run` on a selector loop: Windows's default loop cannot watch a ZeroMQ socket."""
+    with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+        return runner.run(main)
+
+
+def is_local(endpoint: str) -> bool:
+    if endpoint.startswith("ipc://"):
+        return True
+    parts = re.fullmatch(r"tcp://([^\s;]+):(\d{1,5}|\*)", endpoint)
+    if parts is None or (parts[2] != "*" and int(parts[2]) > 65535):
+        raise InputError(f"{endpoint!r} is not an endpoint; write it like tcp://127.0.0.1:5555")
+    try:
+        return ipaddress.ip_address(parts[1].strip("[]")).is_loopback
+    except ValueError:
+        return parts[1] == "localhost"
+
+
+@contextmanager
+def bound(kind: int, endpoint: str, keys: Path | None = None) -> Iterator[zmq.Socket]:
+    """A listening socket. With keys it admits only the holder of the folder's client key."""
+    if not is_local(endpoint) and keys is None:
+        raise InputError(
+            f"{endpoint} can be reached from other machines, so it needs CURVE keys: "
+            "make them with `adaptive-nv keygen FOLDER` and pass --keys FOLDER"
+        )
+    with ExitStack() as stack:
+        context = stack.enter_context(zmq.Context())  # its own, since a context has one authenticator
+        socket = stack.enter_context(_capped(context, kind, endpoint))
+        socket.linger = _LAST_WORDS_MS
+        if keys is not None:
+            socket.curve_publickey, socket.curve_secretkey = key_pair(keys, "server")
+            socket.curve_server = True
+            admitted = _OneClient(public_key(keys, "client"))
+            authenticator = ThreadAuthenticator(context)
+            authenticator.configure_curve_callback(credentials_provider=admitted)
+            authenticator.start()
+            stack.callback(authenticator.stop)
+            stack.callback(socket.close)  # first: without an authenticator ZeroMQ admits any key
+        try:
+            socket.bind(endpoint.replace("//localhost:", "//127.0.0.1:"))
+        except zmq.ZMQError as error:
+            raise InputError(f"cannot listen on {endpoint}: {zmq.strerror(error.errno or 0)}") from None
+        yield socket
+
+
+def address(socket: zmq.Socket) -> str:
+    """The endpoint that a socket is bound to, with a `*` port filled in."""
+    return socket.getsockopt_string(zmq.LAST_ENDPOINT)
+
+
+def connected(kind: int, endpoint: str, keys: Path | None = None) -> zmq.Socket:
+    """A connecting socket, which the caller closes."""
+    is_local(endpoint)  # refuses what is not an endpoint
+    with ExitStack() as on_failure:
+        socket = on_failure.enter_context(_capped(zmq.Context.instance(), kind, endpoint))
+        if keys is not None:
+            socket.curve_publickey, socket.curve_secretkey = key_pair(keys, "client")
+            socket.curve_serverkey = public_key(keys, "server")
+        try:
+            socket.connect(endpoint)
+        except zmq.ZMQError as error:
+            raise InputError(f"cannot connect to {endpoint}: {zmq.strerror(error.errno or 0)}") from None
+        on_failure.pop_all()
+    return socket
+
+
+def _capped(context: zmq.Context, kind: int, endpoint: str) -> zmq.Socket:
+    socket = context.socket(kind)
+    socket.maxmsgsize = MAX_MESSAGE_BYTES
+    socket.sndhwm = socket.rcvhwm = QUEUE_MESSAGES
+    socket.linger = 0
+    socket.ipv6 = "[" in endpoint
+    return socket
+
+
+class _OneClient:
+    def __init__(self, key: bytes) -> None:
+        self._key = key
+
+    def callback(self, domain: str, key: bytes) -> bool:
+        return key == self._key
+
+
+class Channel:
+    """A socket on the running loop. Only the wait can be cancelled, so no message is ever lost to a deadline."""
+
+    def __init__(self, socket: zmq.Socket) -> None:
+        self.socket = socket
+        self._loop = asyncio.get_running_loop()
+        self._waiter: asyncio.Future[None] | None = None
+        self._fd = socket.fileno()
+        self._loop.add_reader(self._fd, self._look)
+
+    def close(self) -> None:
+        self._loop.remove_reader(self._fd)
+        self.socket.close()
+
+    def send(self, *frames: bytes) -> None:
+        """Never blocks: a message that a full queue will not take is dropped."""
+        try:
+            for frame in frames[:-1]:
+                self.socket.send(frame, _NOW | _MORE)
+            self.socket.send(frames[-1], _NOW)
+        except zmq.Again:
+            pass
+        if self._waiter is not None:
+            self._look()  # a send can swallow the signal of an arrival
+
+    async def receive(self, timeout_s: float | None = None) -> Sequence[bytes] | None:
+        """The next message's frames, or None after the time-out."""
+        if not self._readable():
+            self._waiter = self._loop.create_future()
+            timer = None if timeout_s is None else self._loop.call_later(timeout_s, self._wake)
+            try:
+                await self._waiter
+            finally:
+                self._waiter = None
+                if timer is not None:
+                    timer.cancel()
+            if not self._readable():
+                return None
+        frames = [self.socket.recv(_NOW, copy=False)]
+        while frames[-1].more:
+            frames.append(self.socket.recv(_NOW, copy=False))
+        return [frame.bytes for frame in frames]
+
+    def _readable(self) -> bool:
+        return bool(int(self.socket.get(_EVENTS)) & _POLLIN)
+
+    def _look(self) -> None:
+        if self._readable():
+            self._wake()
+
+    def _wake(self) -> None:
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)
