@@ -1,1 +1,5 @@
-"""Users' files in, results out."""
+"""Users' files in, results out.
+
+A file of any format becomes a `Sheet` of raw cells; `Columns` finds the contract's quantities in it and
+converts them to SI; `CountTable` and `Fringe` are the checked results.
+"""

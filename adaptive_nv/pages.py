@@ -1,0 +1,77 @@
+"""Reports as single HTML files that load nothing: text is escaped, and figures are inlined."""
+
+import base64
+import io
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from importlib.metadata import version
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+from adaptive_nv.files import replacing
+
+BLUE, ORANGE, GREEN, RED, GREY = "#1f6fb2", "#d9822b", "#2a8a5b", "#c23b3b", "#6b7280"
+
+
+class Note(NamedTuple):
+    """A paragraph; a warning stands out."""
+
+    text: str
+    warning: bool = False
+
+
+class Facts(NamedTuple):
+    """Headline values, each under its label."""
+
+    values: dict[str, str]
+
+
+class Table(NamedTuple):
+    headers: Sequence[str]
+    rows: Iterable[Sequence[object]]
+
+
+class Plot(NamedTuple):
+    figure: Figure
+    caption: str
+
+
+class Section(NamedTuple):
+    heading: str
+    blocks: Sequence[Note | Facts | Table | Plot]
+
+
+def new_figure(rows: int = 1, columns: int = 1, height: float = 3.2, **subplots: Any) -> tuple[Figure, Any]:
+    """A figure of the page's width and its axes, as `Figure.subplots` returns them."""
+    figure = Figure(figsize=(9, height), layout="constrained")
+    axes = figure.subplots(rows, columns, **subplots)
+    for axis in figure.axes:
+        axis.set_prop_cycle(color=[BLUE, ORANGE, GREEN, RED, GREY])
+        axis.spines[["top", "right"]].set_visible(False)
+        axis.grid(alpha=0.25)
+    return figure, axes
+
+
+def write_page(path: Path, title: str, sections: Sequence[Section]) -> None:
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters |= {"kind": lambda block: type(block).__name__, "png": _png}
+    template = environment.from_string((files("adaptive_nv") / "page.html").read_text(encoding="utf-8"))
+    made = f"adaptive-nv {version('adaptive-nv')}, {datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
+    with replacing(path) as scratch:
+        page = template.render(title=title, sections=sections, made=made)
+        scratch.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _png(figure: Figure) -> str:
+    # A $ in a user's label must not start mathtext. Ticks, which do use it, are labelled later.
+    for text in figure.findobj(Text):
+        if "$" in text.get_text() and "mathdefault" not in text.get_text():
+            text.set_parse_math(False)
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=130)
+    return base64.b64encode(image.getvalue()).decode()

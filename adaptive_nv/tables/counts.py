@@ -1,0 +1,155 @@
+"""A checked table of photon counts, one row a batch."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from adaptive_nv.models.base import Floats
+from adaptive_nv.tables.columns import Columns
+from adaptive_nv.tables.formats import read_sheet
+from adaptive_nv.tables.names import COUNT_COLUMNS
+
+_REQUIRED = ("tau_s", "phi_rad", "repetitions", "photons", "pi0", "pi1")
+
+
+@dataclass(frozen=True)
+class CountTable:
+    """Every field has one value a row. The spin saw `frequency_hz + detuning_hz`."""
+
+    tau_s: Floats
+    phi_rad: Floats
+    repetitions: NDArray[np.int64]
+    photons: NDArray[np.int64]
+    pi0: Floats
+    pi1: Floats
+    sweep: NDArray[Any]
+    """Each row's sweep: whole numbers, or text."""
+    frequency_hz: Floats
+    """The label; NaN where there is none."""
+    detuning_hz: Floats
+    reference_photons: Floats
+    """NaN where there is no reference window; so is `pi_ref`."""
+    pi_ref: Floats
+    env: Mapping[str, Floats]
+    """Named without `env_`; NaN where there is no reading."""
+
+    def __len__(self) -> int:
+        return len(self.tau_s)
+
+    def __getitem__(self, rows: NDArray[Any] | slice) -> Self:
+        """The rows that a mask, indices or a slice select."""
+        columns = {
+            field.name: getattr(self, field.name)[rows] for field in fields(self) if field.name != "env"
+        }
+        return type(self)(**columns, env={name: values[rows] for name, values in self.env.items()})
+
+    @property
+    def sweep_index(self) -> NDArray[np.intp]:
+        """Each row's sweep as 0, 1, 2 … in order of first appearance."""
+        return pd.factorize(self.sweep)[0]
+
+    def sweeps(self) -> Iterator[tuple[int | str, Self]]:
+        """Each sweep's label and rows, in order of first appearance."""
+        index, labels = pd.factorize(self.sweep)
+        groups = np.split(np.argsort(index, kind="stable"), np.cumsum(np.bincount(index))[:-1])
+        return ((label, self[rows]) for label, rows in zip(labels.tolist(), groups, strict=True))
+
+    @property
+    def exposure(self) -> Floats:
+        """The shots at calibrated brightness that each row is worth, by its own reference if it has one."""
+        # 1/(n + 1) estimates a Poisson mean's inverse without the bias of 1/n, and is finite at n = 0.
+        by_reference = (self.reference_photons + 1) / self.pi_ref
+        return np.where(np.isnan(by_reference), self.repetitions, by_reference)
+
+    @property
+    def z(self) -> Floats:
+        """Each row's signal as ⟨Z⟩. Noise can put it outside ±1."""
+        return (2 * self.photons / self.exposure - self.pi0 - self.pi1) / (self.pi0 - self.pi1)
+
+    def z_variance(self, expected_z: ArrayLike = 0.0) -> Floats:
+        """The shot-noise variance of `z`, the reference's included, where the true ⟨Z⟩ is `expected_z`."""
+        half_span = (self.pi0 - self.pi1) / 2
+        rate = (self.pi0 + self.pi1) / 2 + half_span * np.clip(expected_z, -1, 1)
+        exposure = self.exposure
+        rate = np.maximum(rate, np.minimum(1 / exposure, np.abs(half_span)))  # a dark state is not noiseless
+        return rate / exposure * (1 + np.nan_to_num(rate / self.pi_ref)) / half_span**2
+
+
+def read_counts(path: Path | str, columns: Sequence[str] | None = None, labelled: bool = False) -> CountTable:
+    """Read any supported format. `columns` are `--column` values; `labelled` demands `frequency_hz`."""
+    found = Columns(read_sheet(Path(path)), COUNT_COLUMNS, columns or ())
+    found.require(*_REQUIRED, *(["frequency_hz"] if labelled else []))
+    if not (rows := len(found.sheet.cells)):
+        raise found.sheet.error("the table has no rows")
+    absent = np.full(rows, np.nan)
+    frequency_hz = found.numbers("frequency_hz", gaps=not labelled) if "frequency_hz" in found else absent
+    reference_photons, pi_ref = _read_reference(found) if "reference_photons" in found else (absent, absent)
+    table = CountTable(
+        tau_s=read_amounts(found, "tau_s"),
+        phi_rad=found.numbers("phi_rad"),
+        repetitions=_read_whole(found, "repetitions").astype(np.int64),
+        photons=_read_whole(found, "photons").astype(np.int64),
+        pi0=read_amounts(found, "pi0"),
+        pi1=read_amounts(found, "pi1"),
+        sweep=found.labels("sweep") if "sweep" in found else runs_of(frequency_hz),
+        frequency_hz=frequency_hz,
+        detuning_hz=found.numbers("detuning_hz") if "detuning_hz" in found else np.zeros(rows),
+        reference_photons=reference_photons,
+        pi_ref=pi_ref,
+        env={name.removeprefix("env_"): found.numbers(name, gaps=True) for name in found.env_names()},
+    )
+    _check_together(found, table)
+    return table
+
+
+def read_amounts(found: Columns, name: str, gaps: bool = False) -> Floats:
+    values = found.numbers(name, gaps)
+    found.check(name, ~(values < 0), "the value cannot be negative")
+    return values
+
+
+def runs_of(values: Floats) -> NDArray[np.int64]:
+    """Number the runs of equal values from 0."""
+    changes = (values[1:] != values[:-1]) & ~(np.isnan(values[1:]) & np.isnan(values[:-1]))
+    return np.concatenate([[0], np.cumsum(changes)])
+
+
+def _read_whole(found: Columns, name: str, gaps: bool = False) -> Floats:
+    values = read_amounts(found, name, gaps)
+    whole = np.round(values)
+    # A count that was computed, as a rate times a duration, is whole only to rounding.
+    fractional = np.abs(values - whole) > 1e-6 + 1e-9 * whole
+    found.check(name, ~fractional, "a count must be a whole number, not a rate or a ratio")
+    found.check(name, ~(whole > 2**53), "the count is too large")
+    return whole
+
+
+def _read_reference(found: Columns) -> tuple[Floats, Floats]:
+    photons = _read_whole(found, "reference_photons", gaps=True)
+    if (unused := np.isnan(photons)).all():
+        return photons, photons
+    found.require("pi_ref")
+    pi_ref = found.numbers("pi_ref", gaps=True)
+    found.check("pi_ref", unused | (pi_ref > 0), "a row with reference_photons needs a positive pi_ref")
+    return photons, np.where(unused, np.nan, pi_ref)
+
+
+def _check_together(found: Columns, table: CountTable) -> None:
+    found.check("repetitions", table.repetitions > 0, "a row needs at least one repetition")
+    found.check("pi0", table.pi0 != table.pi1, "pi0 equals pi1, so the counts say nothing about the spin")
+    if not table.tau_s.any():
+        found.check("tau_s", table.tau_s > 0, "every delay is zero; were they saved with too few digits?")
+    levels = {"pi0": (table.photons, np.maximum(table.pi0, table.pi1))}
+    for name, (photons, level) in (levels | {"pi_ref": (table.reference_photons, table.pi_ref)}).items():
+        seen, expected = np.nansum(photons), np.nansum(level * table.repetitions)
+        if seen > 100 and not expected / 50 < seen < expected * 50:
+            cause = (
+                f"{name} is photons a shot, but the counts are {seen / expected:.3g} times what it implies; "
+                f"if it is summed over the repetitions, give --column '{name}=HEADER:total'"
+            )
+            found.check(name, np.isnan(level), cause)

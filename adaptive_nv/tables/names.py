@@ -1,0 +1,109 @@
+"""The names and units under which people head each column."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Mapping
+from typing import NamedTuple
+
+TIME = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "ps": 1e-12}
+FREQUENCY = {"hz": 1.0, "khz": 1e3, "mhz": 1e6, "ghz": 1e9}
+ANGLE = {"rad": 1.0, "mrad": 1e-3, "deg": math.pi / 180, "pi": math.pi, "turn": 2 * math.pi}
+FRACTION = {"%": 0.01}
+TOTAL = "total"
+"""The unit of a photon level that was summed over a row's repetitions."""
+
+_SPELLINGS = (
+    *(("μ", "u"), ("micro", "u"), ("nano", "n"), ("milli", "m"), ("pico", "p"), ("π", "pi")),
+    *(("seconds?|secs?", "s"), ("radians?", "rad"), ("degrees?|°|^o$", "deg"), ("turns|cycles?", "turn")),
+    # Windows code pages hold µ and ° in bytes that are not UTF-8; no other unit here has such a letter.
+    *(("^\ufffds$", "us"), ("^\ufffd$", "deg")),
+)
+
+
+class Kind(NamedTuple):
+    """A column's names, the contract's first, and the scale to SI of each unit that it may have."""
+
+    names: tuple[str, ...]
+    units: Mapping[str, float] = {}
+
+
+COUNT_COLUMNS = {
+    "tau_s": Kind(("tau", "τ", "delay", "freeevolutiontime"), TIME),
+    "phi_rad": Kind(("phi", "φ", "phase"), ANGLE),
+    "repetitions": Kind(("repetitions", "reps", "shots")),
+    "photons": Kind(("photons", "signalcounts", "signalphotons", "photoncounts", "counts")),
+    "pi0": Kind(("pi0", "π0"), FRACTION),
+    "pi1": Kind(("pi1", "π1"), FRACTION),
+    "frequency_hz": Kind(("frequency", "freq", "f"), FREQUENCY),
+    "detuning_hz": Kind(("detuning",), FREQUENCY),
+    "sweep": Kind(("sweep",)),
+    "reference_photons": Kind(
+        ("referencephotons", "referencecounts", "refphotons", "refcounts", "reference", "ref")
+    ),
+    "pi_ref": Kind(("piref", "πref"), FRACTION),
+}
+FRINGE_COLUMNS = COUNT_COLUMNS | {
+    "tau_s": Kind((*COUNT_COLUMNS["tau_s"].names, "controlledvariable", "time", "t", "x"), TIME),
+    "signal": Kind(("signal", "ratio", "signalratio", "contrast", "y"), FRACTION),
+    "signal2": Kind(("signal2",), FRACTION),
+    "error": Kind(("error", "err", "sigma", "std", "uncertainty", "signalerror", "yerr"), FRACTION),
+    "error2": Kind(("error2",), FRACTION),
+    "bright": Kind(("bright", "brightcounts")),
+    "dark": Kind(("dark", "darkcounts")),
+}
+
+
+def unit_key(unit: str) -> str:
+    key = unicodedata.normalize("NFKC", unit).lower().strip(" ()[]").removeprefix("in ")
+    for spelling, plain in _SPELLINGS:
+        key = re.sub(spelling, plain, key)
+    return key
+
+
+def name_key(name: str) -> str:
+    """A name without its case, spaces and punctuation."""
+    return re.sub(r"[^\w°%\ufffd]|_", "", unicodedata.normalize("NFKC", name).lower())
+
+
+def split_header(header: str) -> tuple[str, str]:
+    """`tau (µs)` as its name and what stands in brackets."""
+    match = re.fullmatch(r"(.*?)\s*[(\[](.*)[)\]]\s*", header, re.DOTALL)
+    return (match[1], match[2]) if match else (header, "")
+
+
+def match_header(header: str, kind: Kind) -> int | None:
+    """Which of the kind's names the header is, with or without a unit."""
+    key = name_key(split_header(header)[0])
+    for rank, name in enumerate(kind.names):
+        suffix = key.removeprefix(name)
+        if key.startswith(name) and (not suffix or unit_key(suffix.removeprefix("in")) in kind.units):
+            return rank
+    return None
+
+
+def header_unit(header: str, kind: Kind) -> str | None:
+    """The unit in `tau (µs)`, `tau / µs`, `tau_us` or `tauUs`. Brackets overrule a suffix."""
+    name, bracket = split_header(header)
+    words, key = re.split(r"[\s_/,.-]+", name.strip()), name_key(name)
+    suffixes = [key.removeprefix(known).removeprefix("in") for known in kind.names if key.startswith(known)]
+    candidates = map(unit_key, (bracket, *words[1:][-1:], *suffixes))
+    return next((unit for unit in candidates if unit in kind.units), None)
+
+
+def env_name(header: str) -> str | None:
+    """The χ that a header names. A rig's own spelling is kept, since the model must know it again."""
+    header = header.strip()
+    if header.startswith("env_"):
+        name, unit = split_header(header[4:])
+        return name if name.lower().endswith(f"_{unit.lower().lstrip('°')}") else header[4:]
+    words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header).lower())
+    return "_".join(words[1:]) if len(words) > 1 and words[0] == "env" else None
+
+
+def is_known(header: str) -> bool:
+    return any(match_header(header, kind) is not None for kind in FRINGE_COLUMNS.values())
+
+
+def is_unit(cell: str) -> bool:
+    return unit_key(cell) in TIME | FREQUENCY | ANGLE

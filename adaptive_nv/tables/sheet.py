@@ -1,0 +1,38 @@
+"""A file's cells before they are given a meaning."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from adaptive_nv.errors import InputError
+
+MAX_ROWS = 10_000_000
+MAX_BYTES = 1_500_000_000
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Columns are numbered from 0, and `cells.index` holds each row's number as an editor shows it."""
+
+    path: Path
+    headers: list[str]
+    cells: pd.DataFrame
+    decimal: str | None = "."
+    """None if the file does not show whether 1,234 and 1.234 are fractions or thousands."""
+    metadata: Mapping[str, str] = field(default_factory=dict)
+
+    def error(self, cause: str, row: int | None = None, column: int | None = None) -> InputError:
+        """A message about the file, or about its `row`th data row and `column`th column."""
+        place = [str(self.path)]
+        if row is not None:
+            place.append(f"row {self.cells.index[row]}")
+        if column is not None:
+            place.append(f"column {self.headers[column]!r}")
+        return InputError(f"{', '.join(place)}: {cause}")
+
+
+def check_rows(path: Path, rows: int) -> None:
+    if rows > MAX_ROWS:
+        raise InputError(f"{path} has {rows:,} rows, and the limit is {MAX_ROWS:,}; split it")

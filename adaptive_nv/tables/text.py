@@ -1,0 +1,149 @@
+"""Delimited text as people save it. This finds the layout; pandas parses the cells."""
+
+import csv
+import io
+import re
+import warnings
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from adaptive_nv.errors import InputError
+from adaptive_nv.tables.names import is_known, is_unit
+from adaptive_nv.tables.numbers import decimal_mark, looks_numeric
+from adaptive_nv.tables.sheet import Sheet, check_rows
+
+_SAMPLE_LINES = 1000
+_DELIMITERS = ("\t", ";", ",", "|", " ")
+# A spreadsheet's #N/A, #DIV/0! or ##### is a bad cell, not a comment.
+_COMMENT = re.compile(r'^ *"?(?:#(?!N/A|[A-Z/0]+[!?]|#{3,}[,;\t]\S)|%|//)(.*)', re.MULTILINE)
+
+
+class _Line(NamedTuple):
+    number: int
+    cells: list[str]
+    commented: bool
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+    @property
+    def numeric(self) -> int:
+        return sum(map(looks_numeric, self.cells))
+
+
+def read_text(path: Path, text: str) -> Sheet:
+    check_rows(path, text.count("\n") - 1)
+    sample = [line[:50_000] for line in islice(io.StringIO(text[:2_000_000]), _SAMPLE_LINES)]
+    layouts = {delimiter: _split(sample, delimiter) for delimiter in _DELIMITERS}
+    delimiter = max(layouts, key=lambda delimiter: _numeric_share(layouts[delimiter]))
+    lines = layouts[delimiter]
+    data = [line for line in lines if line.numeric > 1 and not line.commented]
+    if not data:
+        raise InputError(f"{path} has no rows of numbers in two or more columns")
+    headers, skip = _find_header(lines, data)
+    decimal = decimal_mark([cell for line in data if line.number > skip for cell in line.cells], delimiter)
+    cells = _parse(path, text, delimiter, decimal, len(headers), skip)
+    sheet = Sheet(path, headers, _without_notes(cells, headers), decimal)
+    if (extra := sheet.cells.pop(len(headers)).notna()).any():
+        raise sheet.error(_too_wide(len(headers)), row=int(extra.argmax()))
+    return sheet
+
+
+def _split(sample: list[str], delimiter: str) -> list[_Line]:
+    lines = []
+    for number, line in enumerate(sample, 1):
+        comment = _COMMENT.match(line)
+        line = comment[1] if comment else line.rstrip("\n")
+        if delimiter == " ":  # `tau (us)` is one header
+            cells = re.findall(r"\S+(?:\s[(\[][^)\]]*[)\]])?", line)
+        else:
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+        if any(cells := [cell.strip().strip('"') for cell in cells]):
+            lines.append(_Line(number, cells, bool(comment)))
+    return lines
+
+
+def _numeric_share(lines: list[_Line]) -> float:
+    """The right delimiter leaves the most cells as numbers."""
+    rows = [line for line in lines if not line.commented]
+    return sum(line.numeric / line.filled for line in rows if line.numeric > 1)
+
+
+def _find_header(lines: list[_Line], data: list[_Line]) -> tuple[list[str], int]:
+    """The headers, and the number of lines before the data."""
+    typical = data[len(data) // 2]
+    above = [line for line in lines if line.number < typical.number and line.filled > 1 and not line.numeric]
+    above = [line for line in above if not line.commented or len(line.cells) == len(typical.cells)]
+    named = [line for line in above if not _is_unit_row(line) and any(map(str.isalpha, "".join(line.cells)))]
+    if not named:
+        return [f"#{number}" for number in range(1, len(typical.cells) + 1)], data[0].number - 1
+
+    def merit(line: _Line) -> tuple[int, bool, bool, int]:
+        before_data = line.number < next(row.number for row in data if row.numeric >= typical.numeric)
+        return sum(map(is_known, line.cells)), before_data, line.filled >= typical.filled, line.number
+
+    header = max(named, key=merit)
+    headers, skip = header.cells, header.number
+    below = next(line for line in lines if line.number > header.number)
+    if _is_unit_row(below):
+        units = [unit.strip("()[]") for unit in below.cells] + [""] * len(headers)
+        headers = [f"{name} ({unit})" if unit else name for name, unit in zip(headers, units, strict=False)]
+        skip = below.number
+    return headers, skip
+
+
+def _is_unit_row(line: _Line) -> bool:
+    is_header = sum(is_known(cell) and not is_unit(cell) for cell in line.cells) > 1
+    return any(map(is_unit, line.cells)) and line.numeric <= line.cells.count("1") and not is_header
+
+
+def _parse(path: Path, text: str, delimiter: str, decimal: str | None, width: int, skip: int) -> pd.DataFrame:
+    """The rows below line `skip`, with one column more than the header has, to catch what spills over."""
+    body = text.split("\n", skip)[-1]
+    if any(marker in body for marker in ("#", "%", "//")):
+        body = _COMMENT.sub("", body)
+    # pandas takes the width from the first row, and would read surplus cells there as an index.
+    first_row = delimiter.join("x" * (width + 1))
+    try:
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            cells = pd.read_csv(
+                io.BytesIO(f"{first_row}\n{body}".encode()),
+                sep=r"\s+" if delimiter == " " else delimiter,
+                header=0,
+                names=range(width + 1),
+                index_col=False,
+                decimal="," if decimal == "," and delimiter != "," else ".",
+                dtype=None if decimal == "." or (decimal and delimiter != ",") else object,
+                skipinitialspace=True,
+                skip_blank_lines=False,
+                float_precision="round_trip",
+            )
+    except pd.errors.ParserError as error:
+        if wide := re.search(r"fields in line (\d+)", str(error)):
+            raise InputError(f"{path}, row {int(wide[1]) + skip - 1}: {_too_wide(width)}") from None
+        raise InputError(
+            f"{path} cannot be read as a table; is a quotation mark left open? {error}"
+        ) from None
+    return cells.set_axis(cells.index + skip + 1)
+
+
+def _too_wide(width: int) -> str:
+    return f"more cells than the header's {width}; does a number hold the delimiter, as in 1,5?"
+
+
+def _without_notes(cells: pd.DataFrame, headers: list[str]) -> pd.DataFrame:
+    """Drop blank rows, rules, a lone remark, and the header where files were joined."""
+    texts = cells.select_dtypes(exclude="number")
+    filled = cells.notna().sum(axis=1)
+    note = filled == 0
+    suspects = texts[(filled > 0) & cells.drop(columns=texts.columns).isna().all(axis=1)]
+    if texts.shape[1] and len(suspects):
+        first = suspects.bfill(axis=1).iloc[:, 0].astype(str).str.strip()
+        alone = (filled[suspects.index] == 1) & ~first.str.match(r"[-+]?[.,]?\d")
+        repeated = suspects.iloc[:, :2].astype(str).eq(headers[:2][: suspects.shape[1]]).all(axis=1)
+        note[suspects.index] = alone | repeated | first.str.fullmatch(r"[-=_:]{3,}")
+    return cells[~note]
