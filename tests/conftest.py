@@ -4,8 +4,6 @@ import asyncio
 import functools
 import inspect
 
-import pytest
-
 
 def pytest_addoption(parser):
     parser.addoption("--rig", metavar="ENDPOINT", help="run the hardware-in-the-loop tests against this rig")

@@ -1,0 +1,21 @@
+"""What a daemon and its clients agree on: where to find each other, and how large a request may be."""
+
+from pathlib import Path
+
+from pydantic import BaseModel
+
+MAX_CONTROL_BYTES = 32 * 1024 * 1024  # a model file travels in one request
+
+
+def beside(store: Path, suffix: str) -> Path:
+    """A file that goes with a store, the same by whichever link the store is named."""
+    real = store.resolve()
+    return real.with_name(f"{real.name}.{suffix}")
+
+
+class Whereabouts(BaseModel):
+    """Kept beside a store while its daemon runs. `token` tells that daemon from the next on its port."""
+
+    endpoint: str
+    keys: Path | None = None
+    token: str | None = None
