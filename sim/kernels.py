@@ -1,0 +1,156 @@
+"""Microwave segments through the line to the spin, compiled.
+
+In the drive's frame H/h = (δ σz + Re Ω σx + Im Ω σy) / 2, and σz = +1 is the bright state.
+"""
+
+import math
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Complexes = NDArray[np.complex128]
+
+# Where the response to an edge is cut into steps, in time constants. Beyond the last it has settled.
+_CUTS = (0.4, 0.9, 1.6, 2.6, 4.5, 9.0)
+# The entries of the `spin` array.
+T2_STAR, PREPARATION, TILT, RISE, ECHO_RE, ECHO_IM, ECHO_DELAY, Q_GAIN, Q_SKEW = range(9)
+
+
+@njit(cache=True)
+def _with_echo(durations_s: Floats, rabi_hz: Complexes, spin: Floats) -> tuple[Floats, Complexes]:
+    """The segments after the mixer, plus their reflection, then silence while the tail dies away."""
+    ends_s = np.cumsum(durations_s)
+    count = len(ends_s)
+    mixed = np.zeros(count + 2, np.complex128)  # silence on either side
+    q_axis = spin[Q_GAIN] * 1j * complex(math.cos(spin[Q_SKEW]), math.sin(spin[Q_SKEW]))
+    for k in range(count):
+        mixed[k + 1] = rabi_hz[k].real + rabi_hz[k].imag * q_axis
+    echo = complex(spin[ECHO_RE], spin[ECHO_IM])
+    lengths_s, levels_hz = np.empty(2 * count + 2), np.empty(2 * count + 2, np.complex128)
+    direct, late, size, now_s = 1, 0, 0, 0.0
+    while late <= count:
+        direct_end_s = ends_s[direct - 1] if direct <= count else math.inf
+        late_end_s = spin[ECHO_DELAY] + (ends_s[late - 1] if late else 0.0)
+        end_s = min(direct_end_s, late_end_s)
+        if end_s > now_s:
+            lengths_s[size], levels_hz[size] = end_s - now_s, mixed[direct] + echo * mixed[late]
+            size, now_s = size + 1, end_s
+        direct += direct_end_s == end_s
+        late += late_end_s == end_s
+    lengths_s[size], levels_hz[size] = _CUTS[-1] * spin[RISE], 0
+    return lengths_s[: size + 1], levels_hz[: size + 1]
+
+
+@njit(cache=True)
+def _with_rise(lengths_s: Floats, levels_hz: Complexes, rise_s: float) -> tuple[Floats, Complexes]:
+    """A one-pole low-pass, as steps that each hold their exact mean."""
+    room = len(lengths_s) * (len(_CUTS) + 1)
+    steps_s, means_hz = np.empty(room), np.empty(room, np.complex128)
+    size, now_hz = 0, 0j
+    for k in range(len(lengths_s)):
+        start_s, level_hz = 0.0, levels_hz[k]
+        for cut in _CUTS:
+            step_s = min(cut * rise_s, lengths_s[k]) - start_s
+            if step_s <= 0 or now_hz == level_hz:
+                break
+            moved_hz = (now_hz - level_hz) * math.expm1(-step_s / rise_s)
+            steps_s[size], means_hz[size] = step_s, level_hz - moved_hz * rise_s / step_s
+            size, start_s, now_hz = size + 1, start_s + step_s, now_hz + moved_hz
+        if lengths_s[k] > start_s * (1 + 1e-9):
+            steps_s[size], means_hz[size] = lengths_s[k] - start_s, level_hz
+            size, now_hz = size + 1, level_hz
+    return steps_s[:size], means_hz[:size]
+
+
+@njit(cache=True)
+def _ensemble(lines: Floats, detuning_hz: float, t2_star_s: float, total_s: float) -> tuple[Floats, Floats]:
+    """Detunings and weights for every line under Gaussian quasi-static noise.
+
+    An even grid is exact but for a false revival, which this spacing puts 3.3 T2* after the sequence ends.
+    """
+    sigma_hz = 1 / (math.sqrt(2) * math.pi * t2_star_s)
+    spacing_hz = 1 / (total_s + 3.3 * t2_star_s)
+    half = int(4.5 * sigma_hz / spacing_hz + 0.5)
+    nodes = 2 * half + 1
+    detunings_hz, weights = np.empty(len(lines) * nodes), np.empty(len(lines) * nodes)
+    for node in range(nodes):
+        noise_hz = (node - half) * spacing_hz
+        density = math.exp(-0.5 * (noise_hz / sigma_hz) ** 2)
+        for line in range(len(lines)):
+            detunings_hz[line * nodes + node] = detuning_hz + lines[line, 0] + noise_hz
+            weights[line * nodes + node] = lines[line, 1] * density
+    return detunings_hz, weights
+
+
+@njit(cache=True, fastmath=True, inline="always")
+def _turn(state: Floats, k: int, cos: float, x: float, y: float, z: float) -> None:
+    """Apply cos − i(x σx + y σy + z σz) to spinor k, whose parts are the four rows of `state`."""
+    a, b, c, d = state[0, k], state[1, k], state[2, k], state[3, k]
+    state[0, k] = cos * a + z * b + x * d - y * c
+    state[1, k] = cos * b - z * a - x * c - y * d
+    state[2, k] = cos * c - z * d + x * b + y * a
+    state[3, k] = cos * d + z * c - x * a + y * b
+
+
+@njit(cache=True, fastmath=True)
+def _propagate(steps_s: Floats, rabi_hz: Complexes, detunings_hz: Floats, tilt_rad: float) -> Floats:
+    state = np.zeros((4, len(detunings_hz)))
+    state[0], state[2] = math.cos(tilt_rad / 2), math.sin(tilt_rad / 2)
+    widest_hz = max(detunings_hz.max(), -detunings_hz.min())
+    for step in range(len(steps_s)):
+        scale_s = math.pi * steps_s[step]
+        x, y = scale_s * rabi_hz[step].real, scale_s * rabi_hz[step].imag
+        if x * x + y * y + (scale_s * widest_hz) ** 2 < 1:
+            for k in range(len(detunings_hz)):  # Taylor series, good to 3e-9, so that the loop vectorises
+                z = scale_s * detunings_hz[k]
+                u = x * x + y * y + z * z
+                cos = 1 - u / 2 * (1 - u / 12 * (1 - u / 30 * (1 - u / 56 * (1 - u / 90))))
+                sinc = 1 - u / 6 * (1 - u / 20 * (1 - u / 42 * (1 - u / 72 * (1 - u / 110))))
+                _turn(state, k, cos, sinc * x, sinc * y, sinc * z)
+        else:
+            for k in range(len(detunings_hz)):
+                z = scale_s * detunings_hz[k]
+                angle = math.sqrt(x * x + y * y + z * z) + 1e-30
+                sinc = math.sin(angle) / angle
+                _turn(state, k, math.cos(angle), sinc * x, sinc * y, sinc * z)
+    return state
+
+
+@njit(cache=True)
+def play(durations_s: Floats, rabi_hz: Complexes, detuning_hz: float, spin: Floats, lines: Floats) -> float:
+    """⟨Z⟩ after the segments. `lines` has a row of (offset in Hz, weight) for each nuclear state."""
+    lengths_s, levels_hz = _with_echo(durations_s, rabi_hz, spin)
+    steps_s, means_hz = _with_rise(lengths_s, levels_hz, spin[RISE])
+    detunings_hz, weights = _ensemble(lines, detuning_hz, spin[T2_STAR], lengths_s.sum())
+    state = _propagate(steps_s, means_hz, detunings_hz, spin[TILT])
+    bright = 0.0
+    for k in range(len(weights)):
+        bright += weights[k] * (state[0, k] ** 2 + state[1, k] ** 2)
+    return spin[PREPARATION] * (2 * bright / weights.sum() - 1)
+
+
+@njit(cache=True)
+def ramsey(
+    gap_s: float,
+    phi_rad: float,
+    detuning_hz: float,
+    pulse_s: float,
+    rabi_hz: float,
+    spin: Floats,
+    lines: Floats,
+) -> float:
+    """Two pulses. The second lags by φ, which makes the fringe's phase 2π f τ + φ."""
+    second_hz = rabi_hz * complex(math.cos(phi_rad), -math.sin(phi_rad))
+    durations_s = np.array([pulse_s, max(gap_s, 0.0), pulse_s])
+    return play(durations_s, np.array([rabi_hz + 0j, 0j, second_hz]), detuning_hz, spin, lines)
+
+
+@njit(cache=True)
+def ramsey_rows(rows: Floats, pulse_s: float, spin: Floats, lines: Floats) -> Floats:
+    """`ramsey` for each row of (gap, φ, detuning, Rabi frequency)."""
+    z = np.empty(len(rows))
+    for k in range(len(rows)):
+        z[k] = ramsey(rows[k, 0], rows[k, 1], rows[k, 2], pulse_s, rows[k, 3], spin, lines)
+    return z
