@@ -1,0 +1,163 @@
+"""What a fitted fringe cannot tell, measured on the rig: its delay, its phase and the sign of its φ.
+
+Raising the detuning always advances the fringe, by 2π (τ + delay) for each hertz. The direction in which φ
+must move to follow gives the sign, and the rate gives the delay.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from adaptive_nv.models.base import Floats
+from adaptive_nv.models.lines import Lines
+from adaptive_nv.records import Counts, RigInfo, Setting
+
+_POINTS = 48
+_ROUND_S = 1.0
+_REACH_HZ = 3e6
+_DELAYS_S = np.arange(-0.4e-6, 0.9e-6, 15e-9)
+_DELAY_PRIOR_S = 0.3e-6
+_DECISIVE = 25.0
+"""The lead in χ² that settles a question."""
+
+
+class _Data(NamedTuple):
+    tau_s: Floats
+    phi_rad: Floats
+    detuning_hz: Floats
+    z: Floats
+    weight: Floats
+    referenced: bool
+
+
+class _Solution(NamedTuple):
+    chi2: float
+    frequency_hz: float
+    model: Lines
+
+
+def timing_settings(model: Lines, rig: RigInfo, seed: int = 0) -> list[Setting]:
+    """One round: about a second of sensing, with four phases at each of some delays and detunings."""
+    assert rig.detuning_range_hz is not None
+    random = np.random.default_rng(seed)
+    centre_hz = float(np.clip(0, *rig.detuning_range_hz))
+    low_hz, high_hz = np.clip([centre_hz - _REACH_HZ, centre_hz + _REACH_HZ], *rig.detuning_range_hz)
+    # Both the phase at τ = 0 and its slopes are best measured from the ends of their ranges.
+    detunings_hz = low_hz + (high_hz - low_hz) * random.beta(0.5, 0.5, _POINTS)
+    shortest_s = max(rig.tau_min_s, model.tau_range_s[0])
+    longest_s = max(min(rig.tau_max_s, model.tau_range_s[1], 0.7 * model.t2_star_s), shortest_s)
+    taus_s = shortest_s + (longest_s - shortest_s) * random.beta(0.35, 0.7, _POINTS)
+    if rig.tau_step_s:
+        taus_s = np.clip(np.round(taus_s / rig.tau_step_s) * rig.tau_step_s, rig.tau_min_s, rig.tau_max_s)
+    batch_s = max(_ROUND_S / (4 * _POINTS), rig.dead_time_s)
+    shots = np.clip(batch_s / (taus_s + rig.overhead_s), 1, rig.max_repetitions or np.inf)
+    return [
+        Setting(float(tau_s), quarter * np.pi / 2, int(repetitions), float(detuning_hz))
+        for tau_s, repetitions, detuning_hz in zip(taus_s, shots, detunings_hz, strict=True)
+        for quarter in (0, 2, 1, 3)
+    ]
+
+
+def fit_timing(
+    model: Lines, rig: RigInfo, range_hz: tuple[float, float], counts: Sequence[Counts]
+) -> Lines | None:
+    """The verified model, or None while the counts leave the sign, the delay or the frequency in doubt."""
+    data = _reduce(rig, counts)
+    reach_hz = max(map(abs, range_hz)) + 5e6  # a field outside the range must not pass for a wrong sign
+    mirrors = (1, -1) if len(model.weights) > 1 else (1,)
+    solutions = []
+    for sign in (1, -1):
+        for mirror in mirrors:
+            offsets_hz = tuple(mirror * offset for offset in model.offsets_hz)
+            guess = replace(model, phi_sign=sign, offsets_hz=offsets_hz, sides_known=True, contrast=1.0)
+            solutions += [_refine(guess, data, *start) for start in _starts(guess, data, reach_hz)]
+    best, *others = sorted(solutions, key=lambda solution: solution.chi2)
+    # A model that fits badly, or a field that moved, must win by more.
+    margin = _DECISIVE * max(1, best.chi2 / len(data.z))
+    close = [other for other in others if other.chi2 < best.chi2 + margin]
+    no_fringe = np.sum((data.weight * (data.z - np.average(data.z, weights=data.weight**2))) ** 2)
+    if no_fringe < best.chi2 + 3 * margin or not all(_agree(best, other, data) for other in close):
+        return None
+    sides_known = all(other.model.offsets_hz == best.model.offsets_hz for other in close)
+    verified = replace(best.model, verified=True, sides_known=sides_known)
+    return verified if data.referenced else _without_brightness(verified, rig)
+
+
+def _reduce(rig: RigInfo, counts: Sequence[Counts]) -> _Data:
+    tau_s, phi_rad, shots, detuning_hz = np.array([batch.setting for batch in counts]).T
+    reference = np.array([batch.reference_photons for batch in counts], dtype=float)
+    referenced = rig.pi_ref is not None and bool(reference.sum() > 0)
+    if rig.pi_ref is not None and referenced:
+        shots = shots * reference.sum() / (shots.sum() * rig.pi_ref)
+    middle, half_span = (rig.pi0 + rig.pi1) / 2, (rig.pi0 - rig.pi1) / 2
+    z = (np.array([batch.photons for batch in counts]) / shots - middle) / half_span
+    return _Data(tau_s, phi_rad, detuning_hz, z, abs(half_span) * np.sqrt(shots / middle), referenced)
+
+
+def _starts(model: Lines, data: _Data, reach_hz: float) -> list[tuple[float, float]]:
+    """The frequency and delay of the three highest distinct peaks of a matched filter."""
+    step_hz = 1 / (8 * data.tau_s.max())
+    frequencies_hz = np.arange(-reach_hz, reach_hz, step_hz)
+    signal = data.weight**2 * (data.z - np.average(data.z, weights=data.weight**2))
+    shapes = np.array([_shape(replace(model, delay_s=delay_s), data, 0.0) for delay_s in _DELAYS_S]).T
+    shapes /= np.linalg.norm(shapes * data.weight[:, None], axis=0)
+    taus_s, rows = np.unique(data.tau_s, return_inverse=True)
+    summed = np.zeros((len(taus_s), len(_DELAYS_S)), dtype=complex)
+    np.add.at(summed, rows, signal[:, None] * shapes)
+    power = np.abs(np.exp(2j * np.pi * np.outer(frequencies_hz, taus_s)) @ summed)
+    starts = []
+    for _ in range(3):
+        row, column = np.unravel_index(power.argmax(), power.shape)
+        starts.append((float(frequencies_hz[row]), float(_DELAYS_S[column])))
+        power[max(row - 8, 0) : row + 9, max(column - 8, 0) : column + 9] = 0
+    return starts
+
+
+def _shape(model: Lines, data: _Data, frequency_hz: float) -> np.ndarray:
+    """The complex fringe, less the constant phase 2π f delay + phase_rad."""
+    cycles = frequency_hz * data.tau_s + data.detuning_hz * (data.tau_s + model.delay_s)
+    return -model.envelope(data.tau_s) * np.exp(1j * (2 * np.pi * cycles + model.phi_sign * data.phi_rad))
+
+
+def _refine(model: Lines, data: _Data, frequency_hz: float, delay_s: float) -> _Solution:
+    def residuals(x: Floats) -> Floats:
+        mhz, delay_us, phase_rad, contrast, offset_z = x
+        shape = _shape(replace(model, delay_s=delay_us * 1e-6), data, mhz * 1e6)
+        predicted = offset_z + contrast * (shape * np.exp(1j * phase_rad)).real
+        return np.append(data.weight * (data.z - predicted), delay_us * 1e-6 / _DELAY_PRIOR_S)
+
+    shape = _shape(replace(model, delay_s=delay_s), data, frequency_hz)
+    phase_rad = -np.angle(np.sum(data.weight**2 * (data.z - data.z.mean()) * shape))
+    start = [frequency_hz / 1e6, delay_s * 1e6, phase_rad, 0.7, 0]
+    fit = least_squares(residuals, start, bounds=([-np.inf] * 3 + [1e-3, -np.inf], np.inf), max_nfev=40)
+    covariance = np.linalg.pinv(fit.jac.T @ fit.jac) * max(1, 2 * fit.cost / len(data.z))
+    frequency_hz, delay_s = fit.x[0] * 1e6, fit.x[1] * 1e-6
+    slope = covariance[1, 2] / covariance[1, 1]  # the phase that an error of 1 µs in the delay brings with it
+    fitted = replace(
+        model,
+        delay_s=float(delay_s),
+        delay_std_s=float(np.sqrt(covariance[1, 1]) * 1e-6),
+        phase_rad=float(np.angle(np.exp(1j * (fit.x[2] - 2 * np.pi * frequency_hz * delay_s)))),
+        phase_std_rad=float(np.sqrt(max(covariance[2, 2] - slope * covariance[1, 2], 0))),
+        pivot_hz=float(frequency_hz - slope * 1e6 / (2 * np.pi)),
+        contrast=float(fit.x[3]),
+        offset_z=float(fit.x[4]),
+    )
+    return _Solution(2 * fit.cost, frequency_hz, fitted)
+
+
+def _agree(best: _Solution, other: _Solution, data: _Data) -> bool:
+    return (
+        other.model.phi_sign == best.model.phi_sign
+        and abs(other.frequency_hz - best.frequency_hz) < 0.5 / data.tau_s.max()
+        and abs(other.model.delay_s - best.model.delay_s) < 4 * best.model.delay_std_s
+    )
+
+
+def _without_brightness(model: Lines, rig: RigInfo) -> Lines:
+    """With no reference window an offset is a change of brightness, which the controller follows itself."""
+    brightness = 1 + model.offset_z * (rig.pi0 - rig.pi1) / (rig.pi0 + rig.pi1)
+    return replace(model, contrast=model.contrast / brightness, offset_z=0.0)
