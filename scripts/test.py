@@ -20,8 +20,7 @@ def main() -> None:
         os.environ.setdefault(name, "1")
     if options.rig:
         # A rig serves one client at a time, so these run in one process.
-        os.environ["ADAPTIVE_NV_RIG"] = options.rig
-        hand_over(python, "pytest", ["tests/hil", *arguments])
+        hand_over(python, "pytest", ["tests/hil", f"--rig={options.rig}", *arguments])
     workers = min(os.cpu_count() or 1, MOST_WORKERS)
     hand_over(python, "pytest", [f"--numprocesses={workers}", "--dist=loadfile", *arguments])
 
