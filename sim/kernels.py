@@ -13,7 +13,7 @@ Floats = NDArray[np.float64]
 Complexes = NDArray[np.complex128]
 
 # Where the response to an edge is cut into steps, in time constants. Beyond the last it has settled.
-_CUTS = (0.4, 0.9, 1.6, 2.6, 4.5, 9.0)
+_CUTS = (0.25, 0.55, 0.9, 1.35, 1.9, 2.7, 3.8, 5.5, 9.0)
 # The entries of the `spin` array.
 T2_STAR, PREPARATION, TILT, RISE, ECHO_RE, ECHO_IM, ECHO_DELAY, Q_GAIN, Q_SKEW = range(9)
 

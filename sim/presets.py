@@ -51,17 +51,10 @@ _HARSH = Spin(
 )
 _N15 = replace(_TYPICAL, t2_star_s=1.5e-6, nitrogen="15N", polarisation=0.0, phi_sign=-1)
 _THERMAL = replace(_TYPICAL, area_per_kelvin=0.06, delay_s_per_kelvin=1.5e-9)
-# τ runs from pulse start to pulse start, so the delay is minus one pulse.
-_MEASURED = Spin(
-    t2_star_s=1.9e-6,
-    pi_half_s=50e-9,
-    polarisation=0.9,
-    preparation=0.9,
-    rise_s=2e-9,
-    delay_s=-50e-9,
-)
+# Fitted to the data of Youssry et al., where τ runs from pulse start to pulse start.
+_MEASURED = Spin(t2_star_s=1.95e-6, pi_half_s=117e-9, polarisation=0.99, preparation=0.94, delay_s=-117e-9)
 _MEASURED_RIG = replace(
-    REFERENCE_RIG, pi0=0.0072, pi1=0.00555, pi_ref=0.0099, tau_min_s=50e-9, tau_max_s=4e-6
+    REFERENCE_RIG, pi0=0.0074, pi1=0.0057, pi_ref=0.0102, tau_min_s=200e-9, tau_max_s=5.2e-6
 )
 
 PRESETS = {

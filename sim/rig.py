@@ -16,6 +16,7 @@ from adaptive_nv.wire.messages import RAMSEY, SEQUENCES, Info
 DRIVE_HZ = 1.47e9
 DETUNING_RANGE_HZ = (-50e6, 50e6)
 MAX_PULSE_S = 10e-6
+MAX_REAL_BATCH_S = 60.0
 
 
 class SimulatedRig(Rig):
@@ -44,6 +45,8 @@ class SimulatedRig(Rig):
         self._poisson = np.random.default_rng(seed).poisson
         self._drive_offset_hz = 0.0
         rig, spin = self.preset.rig, self.preset.spin
+        if real_time and rig.max_repetitions is None:
+            rig = replace(rig, max_repetitions=int(MAX_REAL_BATCH_S / (rig.tau_max_s + rig.overhead_s)))
         self._info = Info(f"simulator ({self.preset.name})", rig)
         if tunable:
             rig = replace(rig, detuning_range_hz=DETUNING_RANGE_HZ, drive_hz=DRIVE_HZ, transition=-1)
@@ -85,8 +88,7 @@ class SimulatedRig(Rig):
             tau_s = min(max(tau_s, rig.tau_min_s), rig.tau_max_s)
         else:
             tau_s = 0.0
-        if rig.max_repetitions and shots > rig.max_repetitions:
-            shots = rig.max_repetitions
+        shots = min(shots, self._info.rig.max_repetitions or shots)
         duration_s = shots * (tau_s + rig.overhead_s) + rig.dead_time_s
         middle_s = self._advance(duration_s) - duration_s / 2
 

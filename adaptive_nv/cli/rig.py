@@ -1,0 +1,131 @@
+"""`adaptive-nv rig`"""
+
+import logging
+import os
+import signal
+import threading
+from contextlib import AbstractContextManager
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from adaptive_nv.cli.options import AsJson, quantity
+from adaptive_nv.cli.output import print_json, progress, stdout
+from adaptive_nv.errors import InputError, RunFault
+from adaptive_nv.hw.rig import Rig
+from adaptive_nv.hw.server import DEFAULT_ENDPOINT, serve
+from adaptive_nv.wire.sockets import is_local
+
+
+class Clock(StrEnum):
+    SIMULATED = "simulated"
+    REAL = "real"
+
+
+def rig(
+    sim: Annotated[bool, typer.Option("--sim", help="Serve the simulator.")] = False,
+    config: Annotated[Path | None, typer.Option(help="Serve the rack that this TOML file describes.")] = None,
+    emulate: Annotated[bool, typer.Option("--emulate", help="Put emulators below the drivers.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Test the rack's wiring, and exit.")] = False,
+    bind: Annotated[str, typer.Option(metavar="ENDPOINT", help="Port * is any free one.")] = DEFAULT_ENDPOINT,
+    keys: Annotated[Path | None, typer.Option(help="CURVE keys, needed beyond loopback.")] = None,
+    shift: Annotated[float | None, quantity("Hz", "Move a simulated or emulated resonance.")] = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="Seed of the simulated noise.")] = None,
+    preset: Annotated[
+        str | None, typer.Option(help="ideal (the default), typical, harsh, n15, thermal or measured.")
+    ] = None,
+    clock: Annotated[Clock | None, typer.Option(help="The simulator's; by default simulated.")] = None,
+    walk: Annotated[float | None, quantity("Hz", "Let the simulated field walk this far per √s.")] = None,
+    exit_with_stdin: Annotated[
+        bool, typer.Option("--exit-with-stdin", help="End when standard input closes.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Serve a rig: the simulator, real instruments, or their drivers on emulators."""
+    if sim == (config is not None):
+        raise InputError("choose one of --sim and --config FILE")
+    _only_with("--config", not sim, emulate=emulate or None, check=check or None)
+    _only_with("--sim", sim, preset=preset, clock=clock, walk=walk)
+    _only_with("--sim or --emulate", sim or emulate, shift=shift, seed=seed)
+    is_local(bind)  # a mistyped endpoint is refused before any instrument is touched
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("adaptive_nv").setLevel(logging.INFO)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwinds, so that the rig is closed
+
+    if config is None:
+        opening = _simulator(preset or "ideal", shift or 0.0, walk, seed, clock == Clock.REAL)
+    else:
+        opening = _rack(config, emulate, shift or 0.0, seed)
+    with opening as opened:
+        if check:
+            _check(opened, as_json)
+        else:
+            _serve(opened, bind, keys, exit_with_stdin, as_json)
+
+
+def _only_with(needed: str, present: bool, **options: object) -> None:
+    for name, value in options.items():
+        if value is not None and not present:
+            raise InputError(f"--{name} goes with {needed}")
+
+
+def _simulator(
+    preset: str, shift_hz: float, walk_hz: float | None, seed: int | None, real_time: bool
+) -> AbstractContextManager[Rig]:
+    from adaptive_nv.sim import signals
+    from adaptive_nv.sim.rig import SimulatedRig
+
+    field_hz = signals.walk(shift_hz, walk_hz, seed) if walk_hz else shift_hz
+    return SimulatedRig(preset, field_hz, seed=seed, real_time=real_time, tunable=True)
+
+
+def _rack(path: Path, emulate: bool, shift_hz: float, seed: int | None) -> AbstractContextManager[Rig]:
+    from adaptive_nv.hw.config import load_config
+
+    config = load_config(path)
+    if emulate:
+        from adaptive_nv.sim.emulators.bench import emulated_rig
+
+        return emulated_rig(config, shift_hz=shift_hz, seed=seed)
+    from adaptive_nv.hw.rack import open_rig
+
+    return open_rig(config)
+
+
+def _check(opened: Rig, as_json: bool) -> None:
+    from adaptive_nv.hw.selftest import check_rig
+
+    with progress("Checking") as advance:
+        findings = check_rig(opened, advance)
+    for finding in findings:
+        if as_json:
+            print_json(finding._asdict())
+        else:
+            stdout.print(f"{'ok    ' if finding.ok else 'FAILED'} {finding.name}: {finding.detail}")
+    if failed := [finding.name for finding in findings if not finding.ok]:
+        raise RunFault(f"the check failed: {', '.join(failed)}")
+
+
+def _serve(opened: Rig, bind: str, keys: Path | None, exit_with_stdin: bool, as_json: bool) -> None:
+    stop = threading.Event()
+
+    def stop_with_stdin() -> None:
+        while os.read(0, 1024):
+            pass
+        stop.set()
+
+    def announce(endpoint: str) -> None:
+        if as_json:
+            print_json({"endpoint": endpoint, "name": opened.info.name})
+        else:
+            stdout.print(f"Serving {opened.info.name} at {endpoint}")
+        if exit_with_stdin:
+            threading.Thread(target=stop_with_stdin, daemon=True).start()
+
+    served = serve(opened, bind, keys, on_ready=announce, stop=stop)
+    if as_json:
+        print_json(served._asdict() | {"true_frequency_hz": getattr(opened, "true_frequency_hz", None)})
+    else:
+        stdout.print(f"Played {served.batches} batches")

@@ -1,0 +1,98 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import qutip
+
+from adaptive_nv.sim.presets import PRESETS
+from adaptive_nv.sim.spin import Spin
+
+
+def solved_by_qutip(spin, durations_s, rabi_hz, detuning_hz, lines):
+    """The same physics stated afresh: a continuous drive, a mixed state, and Gauss-Hermite noise. In ns."""
+    edges = np.concatenate([[0], np.cumsum(durations_s)]) * 1e9
+    rise, echo_delay = spin.rise_s * 1e9, spin.reflection_delay_s * 1e9
+    q_axis = (1 + spin.iq_gain_error) * np.exp(1j * (np.pi / 2 + spin.iq_skew_rad))
+    mixed = (1 + spin.area_error) * (np.real(rabi_hz) + np.imag(rabi_hz) * q_axis) * 1e-9
+    times = np.arange(0, edges[-1] + echo_delay + 12 * rise, 0.05)
+
+    def direct(t):
+        return -np.diff(1 - np.exp(-np.maximum(t[:, None] - edges, 0) / rise)) @ mixed
+
+    drive = direct(times) + spin.reflection * np.exp(1j * spin.reflection_rad) * direct(times - echo_delay)
+    x, y, z = qutip.sigmax(), qutip.sigmay(), qutip.sigmaz()
+    driving = qutip.QobjEvo([[np.pi * x, drive.real], [np.pi * y, drive.imag]], tlist=times, order=1)
+    start = (qutip.qeye(2) + spin.preparation * (np.cos(spin.tilt_rad) * z + np.sin(spin.tilt_rad) * x)) / 2
+    nodes, weights = np.polynomial.hermite.hermgauss(5)
+    total = 0.0
+    for offset_hz, share in lines:
+        for node, weight in zip(nodes, weights / weights.sum(), strict=True):
+            seen = (detuning_hz + offset_hz + node / (np.pi * spin.t2_star_s)) * 1e-9
+            options = {"max_step": 2.0, "nsteps": 100_000}
+            result = qutip.mesolve(
+                driving + np.pi * seen * z, start, times[[0, -1]], e_ops=[z], options=options
+            )
+            total += share * weight * result.expect[0][-1]
+    return total
+
+
+HARSH_LINES = [
+    (nitrogen + carbon, share / 2)
+    for nitrogen, share in ((-2.16e6, 0.55 / 3), (0, 0.45 + 0.55 / 3), (2.16e6, 0.55 / 3))
+    for carbon in (-105e3, 105e3)
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "lines", "tau_s", "phi_rad", "frequency_hz"),
+    [
+        ("harsh", HARSH_LINES, 20e-9, 1.0, 9e6),
+        ("harsh", HARSH_LINES, 900e-9, 4.0, -2.2e6),
+        ("n15", [(-1.515e6, 0.5), (1.515e6, 0.5)], 700e-9, 2.0, 1.1e6),
+    ],
+)
+def test_ramsey_agrees_with_qutip(name, lines, tau_s, phi_rad, frequency_hz):
+    spin = PRESETS[name].spin
+    durations_s = [spin.pi_half_s, tau_s + spin.delay_s, spin.pi_half_s]
+    rabi_hz = np.array([1, 0, np.exp(-1j * spin.phi_sign * phi_rad)]) / (4 * spin.pi_half_s)
+    wanted = solved_by_qutip(spin, durations_s, rabi_hz, frequency_hz, lines)
+    assert abs(wanted) > 0.05
+    assert spin.ramsey(tau_s, phi_rad, frequency_hz) == pytest.approx(wanted, abs=1e-3)
+
+
+def test_any_segments_agree_with_qutip():
+    rng = np.random.default_rng(1)
+    spin = replace(PRESETS["harsh"].spin, carbon_hz=0.0, polarisation=1.0)
+    durations_s = rng.uniform(1e-9, 30e-9, 12)
+    rabi_hz = rng.normal(size=12) * 6e6 + 6e6j * rng.normal(size=12)
+    wanted = solved_by_qutip(spin, durations_s, rabi_hz, 3e6, [(0, 1)])
+    assert spin.play(durations_s, rabi_hz, 3e6) == pytest.approx(wanted, abs=1e-3)
+
+
+@pytest.mark.parametrize("t2_star_s", [0.5e-6, 5.4e-6])
+def test_short_perfect_pulses_give_the_textbook_fringe(t2_star_s):
+    tau_s, phi_rad = np.linspace(0, 8e-6, 200)[:, None], np.array([0.0, 1.0, 4.0])
+    textbook = -np.exp(-((tau_s / t2_star_s) ** 2)) * np.cos(2 * np.pi * 2.3e6 * tau_s + phi_rad)
+    for spin in (Spin(t2_star_s, pi_half_s=1e-13), Spin(t2_star_s, hard_pulses=True)):
+        np.testing.assert_allclose(spin.expectation(tau_s, phi_rad, 2.3e6), textbook, atol=5e-5)
+
+
+def test_a_positive_tone_is_the_upper_sideband():
+    tone_hz = 5e6 * np.exp(2j * np.pi * 40e6 * (np.arange(400) + 0.5) * 0.25e-9)
+    steps_s = np.full(400, 0.25e-9)
+    assert Spin().play(steps_s, tone_hz, 40e6) < -0.99
+    assert Spin().play(steps_s, tone_hz, -40e6) > 0.98
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_one_setting_and_many_agree(name):
+    spin = PRESETS[name].spin
+    many = spin.expectation([[1e-6], [3e-6]], [0.3, 2.0], 4e6, 27.0)
+    assert many[1, 0] == pytest.approx(spin.ramsey(3e-6, 0.3, 4e6, 27.0), abs=1e-12)
+    assert math.fsum(weight for _, weight in spin.lines) == pytest.approx(1)
+
+
+def test_temperature_changes_the_pulse_area():
+    spin = Spin(area_per_kelvin=0.1)
+    assert spin.play([25e-9], [10e6], 0.0, 27.0) == pytest.approx(math.cos(1.2 * math.pi / 2), abs=1e-4)
