@@ -31,6 +31,8 @@ class Counts(NamedTuple):
     reference_photons: int | None = None
     time_s: float | None = None
     env: Env | None = None
+    pulse_s: float | None = None
+    """The pulse of a Rabi sequence."""
 
 
 class Status(StrEnum):

@@ -26,15 +26,14 @@ def _parse_with_unit(text: str, unit: str) -> float:
     if "," in text:
         raise mistake
     try:
+        if (quantity := Quantity(text)).units == unit:
+            return float(quantity)
         unscaled = Quantity(text, ignore_sf=True)
-        if unit == "s" and unscaled.units in _SECONDS_IN:
-            return float(unscaled) * _SECONDS_IN[unscaled.units]
-        quantity = Quantity(text)
     except QuantiPhyError:
         raise mistake from None
-    if quantity.units != unit:
+    if unit != "s" or unscaled.units not in _SECONDS_IN:
         raise mistake
-    return float(quantity)
+    return float(unscaled) * _SECONDS_IN[unscaled.units]
 
 
 def format_quantity(value: float, unit: str, digits: int = 4) -> str:

@@ -34,6 +34,10 @@ class Model(ABC):
     env_inputs: Mapping[str, EnvInput] = MappingProxyType({})
     noise_z: float = 0.0
     """RMS scatter of ⟨Z⟩ from batch to batch, beyond shot noise."""
+    contrast_std: float = 0.0
+    """Spread of the fringe's relative contrast from sweep to sweep."""
+    level_std: float = 0.0
+    """Spread of the level of ⟨Z⟩ from sweep to sweep."""
     offset_std_hz: float = 0.0
     """Uncertainty of the frequency scale's zero, which no choice of setting averages away."""
     caveat: str = ""
