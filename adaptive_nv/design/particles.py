@@ -1,0 +1,92 @@
+"""The posterior condensed to a few dozen Gaussians, on which settings are compared."""
+
+import math
+
+from adaptive_nv.design.layout import MAX_PARTICLES, Workspace
+from adaptive_nv.inference.fastmath import f32
+from adaptive_nv.inference.fringe import Fringe, average_fringe, fraction, knot_at
+from adaptive_nv.inference.jit import kernel
+from adaptive_nv.inference.layout import CELLS, LANES, TRACKER, Record
+
+_STRATA = 24
+_NEGLIGIBLE = 0.05
+"""A cell is left out below this share of an even spread."""
+
+
+@kernel
+def condense(work: Workspace) -> None:
+    """Merge neighbouring cells until they hold a stratum's weight, but not across the gap between two peaks."""
+    state, plan, blocks = work.state[0], work.plan[0], work.blocks
+    plan.centre_hz, plan.particles = (state.low_hz + state.high_hz) / 2, 0
+    fringe_weight = (state.tracker_mass + state.cell_mass) * state.total
+    tracker = blocks[TRACKER]
+    if tracker.mass > 1e-4 * fringe_weight:
+        _add(state, plan, tracker.mass, tracker.centre_hz, state.tracker_variance_hz2, state.brightness)
+    floor = _NEGLIGIBLE * fringe_weight / ((len(blocks) - CELLS) * LANES)
+    stratum = fringe_weight / _STRATA
+    weight = first = second = brightness = start_hz = last_hz = 0.0
+    splits = MAX_PARTICLES - _STRATA - 2
+    for index in range(CELLS, len(blocks)):
+        block = blocks[index]
+        if block.mass <= floor:
+            continue
+        for j in range(LANES):
+            if block.weight[j] <= floor:
+                continue
+            cell_hz = block.centre_hz + block.offset_hz[j]
+            is_apart = splits > 0 and cell_hz - last_hz > 2.5 * state.spacing_hz
+            if weight > stratum or (weight > 0 and is_apart):
+                splits -= weight <= stratum
+                mean_hz = first / weight
+                _add(
+                    state, plan, weight, start_hz + mean_hz, second / weight - mean_hz**2, brightness / weight
+                )
+                weight = first = second = brightness = 0.0
+            start_hz, last_hz = start_hz if weight > 0 else cell_hz, cell_hz
+            weight += block.weight[j]
+            first += block.weight[j] * (cell_hz - start_hz)
+            second += block.weight[j] * (block.variance_hz2[j] + (cell_hz - start_hz) ** 2)
+            brightness += block.weight[j] * block.brightness[j]
+    if weight > 0:
+        mean_hz = first / weight
+        _add(state, plan, weight, start_hz + mean_hz, second / weight - mean_hz**2, brightness / weight)
+
+    # "No fringe" is a rival to be tested as far as a single peak stands against it.
+    absent = min(state.misfit_mass, 0.3) * min(state.peak_mass * state.total / (fringe_weight + 1e-300), 1.0)
+    total = 1e-30
+    for p in range(plan.particles):
+        total += plan.weight[p]
+    for p in range(plan.particles):
+        plan.weight[p] *= (1 - absent) / total
+
+
+@kernel
+def _add(
+    state: Record, plan: Record, weight: float, mean_hz: float, variance_hz2: float, brightness: float
+) -> None:
+    p = plan.particles
+    plan.weight[p], plan.offset_hz[p], plan.variance_hz2[p] = weight, mean_hz - plan.centre_hz, variance_hz2
+    plan.brightness[p], plan.knot[p] = brightness, knot_at(state, mean_hz + plan.shift_hz)
+    plan.particles += 1
+
+
+@kernel
+def predict_each(work: Workspace, candidate: int, phase_rad: float) -> float:
+    """Fill in each particle's ⟨Z⟩ and its variance at this setting, and return their mean."""
+    plan, mean = work.plan[0], 0.0
+    block, j = candidate // LANES, candidate % LANES
+    precession_s = work.delays[block].precession_s[j]
+    turns = fraction((plan.centre_hz + plan.shift_hz) * precession_s + phase_rad / (2 * math.pi))
+    radians_per_hz2 = f32(2 * math.pi * precession_s) ** 2
+    for p in range(plan.particles):
+        fringes = work.fringes[plan.knot[p], block]
+        plan.z[p], plan.z_variance[p] = fringes.real[j], fringes.imag[j]
+    for p in range(plan.particles):
+        phase_variance = f32(radians_per_hz2) * plan.variance_hz2[p]
+        fringe: Fringe = average_fringe(
+            plan.z[p], plan.z_variance[p], turns + plan.offset_hz[p] * precession_s, phase_variance
+        )
+        plan.z[p] = fringe.in_phase
+        plan.z_variance[p] = fringe.unexplained + phase_variance * fringe.quadrature * fringe.quadrature
+        mean += plan.weight[p] * fringe.in_phase
+    return mean

@@ -1,0 +1,125 @@
+"""What time does to the posterior: walks, jumps, and a fringe that comes and goes.
+
+Hazards are per second on a rig as informative as the reference one, and slow down with `pace` on a
+dimmer one. They are small because each is also a bound on the rate of its false alarms.
+"""
+
+import math
+
+from adaptive_nv.inference.fastmath import ONE, TINY, ZERO, f32
+from adaptive_nv.inference.health import is_dark
+from adaptive_nv.inference.jit import kernel
+from adaptive_nv.inference.layout import CELLS, LANES, MISFIT, TRACKER, Record, Records
+
+_JUMP_PER_S = 1e-4
+_FRINGE_LOST_PER_S = 1e-3
+_FRINGE_FOUND_PER_S = 1e-4
+_NEW_DRIFT_RATE_PER_S = 3e-3
+_LONGEST_BATCH_S = 1.0
+"""A longer batch is still one count, and can answer for no more doubt than this."""
+_UNWATCHED_S = 30.0
+"""With no counts at all for this long, the field may be anywhere."""
+_BRIGHTNESS_WALK_PER_SQRT_S = 0.02
+_LONGEST_BRIGHTNESS_WALK_S = 0.05
+_JUMP_BRIGHTNESS_STD = 0.03
+
+MISFIT_PRIOR = 0.3
+UNKNOWN_HZ2 = 1e20
+LOCK_MASS = 0.995
+
+
+@kernel
+def elapse(state: Record, blocks: Records, sensing_s: float, gap_s: float) -> None:
+    """Pass `gap_s` without counts, then a batch's `sensing_s`. Leaves the weights normalised."""
+    exposure_s = min(sensing_s * state.pace, _LONGEST_BATCH_S)
+    blindness = (gap_s / max(_UNWATCHED_S, 10 * sensing_s)) ** 2 + (exposure_s if is_dark(state) else 0.0)
+    kept = math.exp(-blindness) if blindness > 1e-9 else 1.0
+    if kept < LOCK_MASS:
+        state.has_peak = 0
+    jump, lost = _JUMP_PER_S * exposure_s, _FRINGE_LOST_PER_S * exposure_s
+    found, switch = _FRINGE_FOUND_PER_S * exposure_s, _NEW_DRIFT_RATE_PER_S * exposure_s
+    fringe_mass = state.tracker_mass + state.cell_mass
+    to_cells = (1 - kept) * (1 - MISFIT_PRIOR) + kept * (jump * fringe_mass + found * state.misfit_mass)
+    to_misfit = (1 - kept) * MISFIT_PRIOR + kept * lost * fringe_mass
+    keep = kept * (1 - jump - lost) / state.total
+
+    brightness, variance = state.brightness, state.brightness_variance
+    walk_s = min(sensing_s, _LONGEST_BRIGHTNESS_WALK_S) + gap_s * min(gap_s / _UNWATCHED_S, 1.0)
+    walk = min(_BRIGHTNESS_WALK_PER_SQRT_S**2 * walk_s, 0.1) * max(brightness, 0.01) ** 2
+    times = sensing_s, gap_s, state.drift_cap_hz2, walk
+    to_bank = kept * switch * state.tracker_mass
+    _mix(
+        blocks[TRACKER], keep * (1 - switch), to_bank, state.tracker_variance_hz2, brightness, variance, times
+    )
+    _mix(
+        blocks[MISFIT], kept * (1 - found) / state.total, to_misfit, UNKNOWN_HZ2, brightness, variance, times
+    )
+    to_cells += _shed_wide_lanes(blocks[TRACKER], (state.peak_half_width_hz / 2) ** 2)
+    variance += (_JUMP_BRIGHTNESS_STD * brightness) ** 2
+    for index in range(CELLS, len(blocks)):
+        _mix(blocks[index], keep, to_cells, (state.spacing_hz / 2) ** 2, brightness, variance, times)
+    state.total = 1.0
+
+
+@kernel
+def _mix(
+    block: Record,
+    keep: float,
+    arriving: float,
+    variance_hz2: float,
+    brightness: float,
+    brightness_variance: float,
+    times: tuple[float, float, float, float],
+) -> None:
+    """Merge arriving weight, a Gaussian at each lane's home, into the lane; then let both walk."""
+    sensing_s, gap_s, cap_hz2, brightness_walk = f32(times[0]), f32(times[1]), f32(times[2]), f32(times[3])
+    for j in range(LANES):
+        new = f32(arriving) * block.prior[j]
+        weight = block.weight[j] * f32(keep) + new
+        share = new / (weight + TINY)
+        stays = ONE - share
+        apart_hz, apart = block.home_hz[j] - block.offset_hz[j], f32(brightness) - block.brightness[j]
+        walk_hz2 = min(block.drift_hz2_per_s[j] * sensing_s, cap_hz2) + block.drift_hz2_per_s[j] * gap_s
+        block.weight[j] = weight if weight > f32(1e-18) else ZERO
+        block.offset_hz[j] += share * apart_hz
+        block.brightness[j] += share * apart
+        block.covariance_hz[j] = stays * (block.covariance_hz[j] + share * apart_hz * apart)
+        block.variance_hz2[j] = walk_hz2 + (
+            stays * block.variance_hz2[j] + share * (f32(variance_hz2) + stays * apart_hz * apart_hz)
+        )
+        block.brightness_variance[j] = brightness_walk + (
+            stays * block.brightness_variance[j] + share * (f32(brightness_variance) + stays * apart * apart)
+        )
+
+
+@kernel
+def _shed_wide_lanes(tracker: Record, widest_hz2: float) -> float:
+    """Take the weight from lanes that no longer know which fringe they are on."""
+    shed = ZERO
+    for j in range(LANES):
+        lost = tracker.weight[j] if tracker.variance_hz2[j] > f32(widest_hz2) else ZERO
+        tracker.weight[j] -= lost
+        shed += lost
+    return shed
+
+
+@kernel
+def follow_brightness(
+    blocks: Records, surprise: float, residual: float, variance: float, scale: float
+) -> float:
+    """Loosen the brightness when one count, or a run of them, disagrees with it.
+
+    `surprise` is the running mean of the residuals in σ; its next value is returned. `scale` is the count
+    at a brightness of 1.
+    """
+    # A Poisson count of a few has a long upper tail, which the 2 allows for.
+    sigmas = residual / math.sqrt(variance + 2)
+    surprise += 0.1 * (min(max(sigmas, -5.0), 5.0) - surprise)
+    if abs(sigmas) < 4.5 and abs(surprise) < 0.9:
+        return surprise
+    loosening = f32(min(max(residual**2, variance) / scale**2, 1e3))
+    for index in range(len(blocks)):
+        block = blocks[index]
+        for j in range(LANES):
+            block.brightness_variance[j] += loosening
+    return 0.0

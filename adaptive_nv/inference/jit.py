@@ -1,0 +1,40 @@
+"""How the kernels are compiled."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Without numba's runtime a kernel cannot allocate, and its arrays carry no reference counts.
+_OPTIONS = {"fastmath": True, "error_model": "numpy", "_nrt": False}
+_PACKAGE = Path(__file__).parents[1]
+_SOURCES = sorted(
+    [*_PACKAGE.glob("inference/*.py"), *_PACKAGE.glob("design/*.py"), _PACKAGE / "models/tables.py"]
+)
+_SOURCE_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
+
+
+def kernel(function: Function) -> Function:
+    return cast(Function, numba.njit(**_OPTIONS)(function))
+
+
+def inline(function: Function) -> Function:
+    """A kernel for use inside a loop that must vectorise."""
+    return cast(Function, numba.njit(forceinline=True, **_OPTIONS)(function))
+
+
+def entry(function: Function) -> Function:
+    """A kernel that Python calls, cached on disk."""
+    # numba notices a change only in the function's own file. The name covers those that it calls.
+    function.__qualname__ += f"_{_SOURCE_DIGEST}"
+    return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+
+
+def compiled(function: Any, *example: Any) -> Callable[..., Any]:
+    """An entry's machine code for these argument types. It skips numba's dispatch, which would
+    take as long as the kernel, so the arrays passed to it must keep their types."""
+    return cast(Callable[..., Any], function.compile(tuple(map(numba.typeof, example))))
