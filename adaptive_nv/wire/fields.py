@@ -83,9 +83,9 @@ class Fields(dict[str, Any]):
         raise self._wrong(name, "two finite numbers")
 
 
-def unpack(payload: bytes) -> Fields:
-    if len(payload) > MAX_MESSAGE_BYTES:
-        raise BadMessage(f"a message may hold {MAX_MESSAGE_BYTES} bytes, and this one has {len(payload)}")
+def unpack(payload: bytes, max_bytes: int = MAX_MESSAGE_BYTES) -> Fields:
+    if len(payload) > max_bytes:
+        raise BadMessage(f"a message may hold {max_bytes} bytes, and this one has {len(payload)}")
     try:
         fields = msgpack.unpackb(payload, strict_map_key=False)
     except (ValueError, TypeError, OverflowError, msgpack.UnpackException):

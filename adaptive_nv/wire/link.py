@@ -19,6 +19,7 @@ from adaptive_nv.wire.fields import BadMessage
 from adaptive_nv.wire.messages import RAMSEY, Configure, Counted, Hello, Info, Measure, Refusal, Reply
 from adaptive_nv.wire.sockets import Channel, connected
 
+MAX_OUTSTANDING = 2
 FIRST_HELLO_S = 5.0
 HELLO_S = 2.0
 GRACE_S = 1.0
@@ -40,7 +41,7 @@ class Interruption(Exception):
 class RigLink:
     """`async with RigLink(endpoint) as link`, then `measure` and `configure`, which ride out faults.
 
-    A caller that keeps two requests outstanding uses `send`, `receive` and `recover` instead.
+    A caller that keeps two requests outstanding uses `send`, `receive`, `raise_refusal` and `recover`.
     """
 
     info: Info
@@ -56,6 +57,16 @@ class RigLink:
         self._slowest_s = 0.0  # the recent worst of a reply's delay beyond its batch's duration
         self._failures = 0  # since the last good batch
         self._garbled = 0
+        self._refusal: Refusal | None = None
+
+    @property
+    def has_room(self) -> bool:
+        return len(self.outstanding) < MAX_OUTSTANDING and self._refusal is None
+
+    @property
+    def playing_s(self) -> float:
+        """The duration of all that is outstanding."""
+        return sum([self.info.rig.duration_s(request.setting) for request in self.outstanding])
 
     async def __aenter__(self) -> Self:
         self._channel = Channel(connected(zmq.DEALER, self.endpoint, self._keys))
@@ -84,6 +95,7 @@ class RigLink:
             try:
                 if (counted := await self.receive()) is not None:
                     return counted.counts
+                self.raise_refusal()
                 raise Interruption("the rig's replies are impossible", silent=True)
             except Interruption as interruption:
                 heard_s = heard_s if interruption.silent else time.monotonic()
@@ -121,7 +133,7 @@ class RigLink:
     async def receive(self) -> Counted | None:
         """The next batch, or None if a request came to nothing. Requests that it overtook are forgotten.
 
-        Raises Interruption on `retry` or a time-out, and RunFault on an error that will not clear.
+        Raises Interruption on a time-out, and RunFault on an error that will not clear.
         """
         while (frames := await self._channel.receive(left_s := self._time_left_s())) is not None:
             try:
@@ -135,14 +147,18 @@ class RigLink:
                 if isinstance(reply, Counted) and (request := self._retire(reply.id)):
                     return self._believed(request, reply)
                 if isinstance(reply, Refusal) and (reply.id is None or self._retire(reply.id)):
-                    if reply.retry and self.outstanding and reply.id is not None:
-                        return None  # the request behind it is still at the rig, and may succeed
-                    raise self._refused(reply, silent=bool(self.outstanding))
+                    self._take_refusal(reply)
+                    return None
                 self.on_drop("it was not asked for, or came twice")
             if left_s <= 0:
                 break
         self.outstanding.clear()
         raise Interruption(f"the rig at {self.endpoint} does not answer", silent=True)
+
+    def raise_refusal(self) -> None:
+        """Raise the Interruption for a `retry`, once the request that was behind it has come back too."""
+        if self._refusal is not None and not self.outstanding:
+            raise _refused(self._refusal)
 
     async def recover(self, interruption: Interruption) -> None:
         """One try at getting ready to ask again; raises Interruption if that fails. `info` may change."""
@@ -152,6 +168,11 @@ class RigLink:
             self._channel = Channel(connected(zmq.DEALER, self.endpoint, self._keys))
         else:
             await asyncio.sleep(min(0.005 * 2 ** min(self._failures, 10), 0.5))
+        await self.greet()
+
+    async def greet(self) -> None:
+        """Say hello and refresh `info`; raises Interruption if that fails."""
+        self._refusal = None
         try:
             await self._ask_info(self._hello, HELLO_S)
         except BadMessage as error:
@@ -169,13 +190,13 @@ class RigLink:
         raise RunFault(str(interruption))
 
     async def _first_hello(self) -> None:
-        deadline_s = time.monotonic() + FIRST_HELLO_S
+        garbage_until_s = time.monotonic() + 0.5
         while True:
             try:
                 await self._ask_info(self._hello, FIRST_HELLO_S)
                 return
             except BadMessage as error:
-                if time.monotonic() > deadline_s - FIRST_HELLO_S + 0.5:
+                if time.monotonic() > garbage_until_s:
                     raise InputError(f"cannot use the rig at {self.endpoint}: {error}") from None
             except Interruption as interruption:
                 if interruption.silent:
@@ -199,20 +220,21 @@ class RigLink:
                 self.info = reply
                 return reply
             if isinstance(reply, Refusal):
-                raise self._refused(reply, silent=False)
+                raise _refused(reply)
         raise Interruption(f"the rig at {self.endpoint} does not answer", silent=True)
 
-    def _refused(self, refusal: Refusal, *, silent: bool) -> Exception:
-        self.outstanding.clear()
-        message = f"the rig says: {refusal.message}"
-        return Interruption(message, silent=silent) if refusal.retry else RunFault(message)
+    def _take_refusal(self, refusal: Refusal) -> None:
+        if not refusal.retry:
+            raise _refused(refusal)
+        if refusal.id is None and self.outstanding:
+            self.outstanding.popleft()
+        self._refusal = refusal
 
     def _time_left_s(self) -> float:
-        playing_s = sum(self.info.rig.duration_s(request.setting) for request in self.outstanding)
         # Garbage was probably the answer. Otherwise be patient with a rig that is slower than it says.
         garbled = self._garbled >= len(self.outstanding)
         grace_s = (GRACE_AFTER_GARBAGE_S if garbled else GRACE_S) * 2 ** min(self._failures, 6)
-        return self._waiting_since_s + 2 * playing_s + 3 * self._slowest_s + grace_s - time.monotonic()
+        return self._waiting_since_s + 2 * self.playing_s + 3 * self._slowest_s + grace_s - time.monotonic()
 
     def _retire(self, id: int | None) -> Measure | None:
         """The rig answers in order, so requests before this one will get no answer."""
@@ -240,3 +262,8 @@ class RigLink:
             self._failures = 0
             return reply
         return None
+
+
+def _refused(refusal: Refusal) -> Exception:
+    message = f"the rig says: {refusal.message}"
+    return Interruption(message, silent=False) if refusal.retry else RunFault(message)

@@ -87,6 +87,7 @@ def to_fields(message: Request | Reply) -> dict[str, Any]:
                 "photons": counts.photons,
                 "reference_photons": counts.reference_photons,
                 "time_s": counts.time_s,
+                "pulse_s": counts.pulse_s,
                 "env": dict(counts.env) if counts.env else None,
             }
         case Info(name, rig, sequences, pi_half_s):
@@ -184,6 +185,7 @@ def _counts(fields: Fields) -> Counts:
         fields.optional(fields.whole, "reference_photons"),
         fields.optional(fields.number, "time_s"),
         None if fields.get("env") is None else _env(fields),
+        fields.optional(fields.number, "pulse_s"),
     )
 
 

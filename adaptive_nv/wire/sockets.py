@@ -16,7 +16,8 @@ from adaptive_nv.wire.fields import MAX_MESSAGE_BYTES
 from adaptive_nv.wire.keys import key_pair, public_key
 
 ANY_LOOPBACK_PORT = "tcp://127.0.0.1:*"
-QUEUE_MESSAGES = 256
+QUEUE_MESSAGES = 64
+STREAM_MESSAGES = 4096
 _LAST_WORDS_MS = 250
 # Plain integers: arithmetic on pyzmq's enums costs microseconds.
 _EVENTS, _POLLIN, _NOW, _MORE = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.NOBLOCK), int(zmq.SNDMORE)
@@ -43,7 +44,9 @@ def is_local(endpoint: str) -> bool:
 
 
 @contextmanager
-def bound(kind: int, endpoint: str, keys: Path | None = None) -> Iterator[zmq.Socket]:
+def bound(
+    kind: int, endpoint: str, keys: Path | None = None, max_bytes: int = MAX_MESSAGE_BYTES
+) -> Iterator[zmq.Socket]:
     """A listening socket. With keys it admits only the holder of the folder's client key."""
     if not is_local(endpoint) and keys is None:
         raise InputError(
@@ -52,7 +55,7 @@ def bound(kind: int, endpoint: str, keys: Path | None = None) -> Iterator[zmq.So
         )
     with ExitStack() as stack:
         context = stack.enter_context(zmq.Context())  # its own, since a context has one authenticator
-        socket = stack.enter_context(_capped(context, kind, endpoint))
+        socket = stack.enter_context(_capped(context, kind, endpoint, max_bytes))
         socket.linger = _LAST_WORDS_MS
         if keys is not None:
             socket.curve_publickey, socket.curve_secretkey = key_pair(keys, "server")
@@ -75,11 +78,13 @@ def address(socket: zmq.Socket) -> str:
     return socket.getsockopt_string(zmq.LAST_ENDPOINT)
 
 
-def connected(kind: int, endpoint: str, keys: Path | None = None) -> zmq.Socket:
+def connected(
+    kind: int, endpoint: str, keys: Path | None = None, max_bytes: int = MAX_MESSAGE_BYTES
+) -> zmq.Socket:
     """A connecting socket, which the caller closes."""
     is_local(endpoint)  # refuses what is not an endpoint
     with ExitStack() as on_failure:
-        socket = on_failure.enter_context(_capped(zmq.Context.instance(), kind, endpoint))
+        socket = on_failure.enter_context(_capped(zmq.Context.instance(), kind, endpoint, max_bytes))
         if keys is not None:
             socket.curve_publickey, socket.curve_secretkey = key_pair(keys, "client")
             socket.curve_serverkey = public_key(keys, "server")
@@ -91,10 +96,10 @@ def connected(kind: int, endpoint: str, keys: Path | None = None) -> zmq.Socket:
     return socket
 
 
-def _capped(context: zmq.Context, kind: int, endpoint: str) -> zmq.Socket:
+def _capped(context: zmq.Context, kind: int, endpoint: str, max_bytes: int) -> zmq.Socket:
     socket = context.socket(kind)
-    socket.maxmsgsize = MAX_MESSAGE_BYTES
-    socket.sndhwm = socket.rcvhwm = QUEUE_MESSAGES
+    socket.maxmsgsize = max_bytes
+    socket.sndhwm = socket.rcvhwm = STREAM_MESSAGES if kind in (zmq.XPUB, zmq.SUB) else QUEUE_MESSAGES
     socket.linger = 0
     socket.ipv6 = "[" in endpoint
     return socket
@@ -109,7 +114,7 @@ class _OneClient:
 
 
 class Channel:
-    """A socket on the running loop. Only the wait can be cancelled, so no message is ever lost to a deadline."""
+    """A socket on the running loop. Only the wait can be cancelled, so a deadline loses no message."""
 
     def __init__(self, socket: zmq.Socket) -> None:
         self.socket = socket

@@ -1,0 +1,72 @@
+"""`adaptive-nv run`."""
+
+import logging
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from adaptive_nv.cli.daemons import Keys, show
+from adaptive_nv.cli.options import AsJson, T2Star, quantity
+from adaptive_nv.cli.output import stderr
+
+
+def run(
+    context: typer.Context,
+    store: Annotated[Path | None, Option(help="The run's SQLite file; an existing one is resumed.")] = None,
+    rig: Annotated[str | None, Option(metavar="ENDPOINT", help="Such as tcp://127.0.0.1:5555.")] = None,
+    model: Annotated[str | None, Option(help="A model file, or `whitebox` with --t2-star.")] = None,
+    t2_star_s: T2Star = None,
+    f_min_hz: Annotated[float | None, quantity("Hz", "The lowest frequency to look at.", "--f-min")] = None,
+    f_max_hz: Annotated[float | None, quantity("Hz", "The highest.", "--f-max")] = None,
+    sensing_time_s: Annotated[
+        float | None, quantity("s", "Stop when the store holds this much sensing.", "--sensing-time")
+    ] = None,
+    target_std_hz: Annotated[
+        float | None, quantity("Hz", "Stop when locked to this precision.", "--target-std")
+    ] = None,
+    repetitions: Annotated[int | None, Option(help="Shots a batch. [default: chosen for each]")] = None,
+    drift_hz_per_sqrt_s: Annotated[
+        float | None,
+        quantity("Hz", "The field's random walk in 1 s; 0 if static. [default: learned]", "--drift"),
+    ] = None,
+    latency_budget_s: Annotated[
+        float | None, quantity("s", "The time allowed for choosing a setting.", "--latency-budget")
+    ] = None,
+    seed: Annotated[int | None, Option(help="Fixes the random choices.")] = None,
+    recalibrate_every_s: Annotated[
+        float | None, quantity("s", "Measure pi0 and pi1 again this often.", "--recalibrate-every")
+    ] = None,
+    paused: Annotated[bool, Option("--paused", help="Start idle, as for a scan.")] = False,
+    control: Annotated[
+        str | None, Option(metavar="ENDPOINT", help="Listen for clients here. [default: a loopback port]")
+    ] = None,
+    publish: Annotated[
+        str | None, Option(metavar="ENDPOINT", help="Publish estimates here. [default: a loopback port]")
+    ] = None,
+    keys: Keys = None,
+    dashboard: Annotated[bool, Option("--dashboard", help="Serve a live page on loopback.")] = False,
+    dashboard_port: Annotated[int | None, Option(help="Its port. [default: a free one]")] = None,
+    log_level: Annotated[str | None, Option(help="debug, info, warning or error. [default: info]")] = None,
+    config: Annotated[
+        Path | None, Option(help="A TOML file of these options; the command line wins.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Follow the field: choose each setting, update the estimate and store every batch."""
+    from adaptive_nv.daemon.config import RunConfig
+    from adaptive_nv.daemon.service import run_daemon
+
+    given = {name: value for name, value in context.params.items() if name != "config" and value is not False}
+    options = RunConfig.gather(given, config)
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%S%z")
+    logging.getLogger("adaptive_nv").setLevel(options.log_level.upper())
+    with ExitStack() as stack:
+        if options.dashboard:
+            from adaptive_nv.dashboard.process import dashboard_process
+
+            url = stack.enter_context(dashboard_process(options.store, options.dashboard_port))
+            stderr.print(f"Dashboard: {url}")
+        show(run_daemon(options), options.as_json)

@@ -1,0 +1,124 @@
+"""The hot loop: one batch plays while the next waits at the rig."""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+from time import perf_counter
+from typing import NamedTuple
+
+from adaptive_nv.daemon.recorder import Recorder
+from adaptive_nv.daemon.store import Batch
+from adaptive_nv.records import Status
+from adaptive_nv.wire.link import Interruption, RigLink
+from adaptive_nv.wire.messages import Counted
+
+
+class Timing(NamedTuple):
+    """The round trip runs from a request to its reply, so it includes waiting and playing at the rig."""
+
+    update_s: float
+    choice_s: float
+    round_trip_s: float
+
+
+class Goal(NamedTuple):
+    """Enough is the store's total reaching `sensing_time_s`, or a lock as tight as `std_hz`."""
+
+    sensing_time_s: float | None = None
+    std_hz: float | None = None
+
+
+class Acquisition:
+    def __init__(self, link: RigLink, recorder: Recorder, on_batch: Callable[[Batch], None]) -> None:
+        self.link = link
+        self.timings: deque[Timing] = deque(maxlen=4096)
+        self.dropped_replies = 0
+        self.waiting: str | None = None
+        """Why no batches come, until one does."""
+        self._recorder = recorder
+        self._on_batch = on_batch
+        self._interruption: Interruption | None = None
+        self._stale = False
+        self._dropped_in_a_row = 0
+        self._asked: dict[int, tuple[float, float]] = {}  # id -> when it was sent, how long it took to choose
+        link.on_drop = self._dropped
+
+    def is_precise(self, goal: Goal) -> bool:
+        if goal.std_hz is None:
+            return False
+        estimate = self._recorder.controller.estimate
+        return estimate.status == Status.LOCKED and estimate.std_hz <= goal.std_hz
+
+    def wants_more(self, goal: Goal) -> bool:
+        if goal.sensing_time_s is not None:
+            coming_s = self._recorder.totals.sensing_time_s + self.link.playing_s
+            if coming_s >= goal.sensing_time_s * (1 - 1e-12):
+                return False
+        return not self.is_precise(goal)
+
+    def rest(self) -> None:
+        """The rig is idle and may be changed by others: say hello before the next batch."""
+        self._stale = True
+
+    async def step(self, goal: Goal | None) -> None:
+        """Top the pipeline up towards the goal, if there is one, and take one reply or one try at recovery."""
+        try:
+            if self._interruption or self._stale:
+                await self._reconnect()
+                return
+            self._fill(goal)
+            if self.link.outstanding and (reply := await self.link.receive()):
+                self._take(reply)
+            self.link.raise_refusal()
+        except Interruption as interruption:
+            self._interruption = interruption
+            self._recorder.age()
+            self._wait(str(interruption))
+
+    async def _reconnect(self) -> None:
+        await (self.link.recover(self._interruption) if self._interruption else self.link.greet())
+        self._interruption, self._stale = None, False
+        self._recorder.age()
+        self._recorder.use_rig(self.link.info)
+
+    def _fill(self, goal: Goal | None) -> None:
+        link, controller = self.link, self._recorder.controller
+        if len(self._asked) != len(link.outstanding):
+            # A request was lost. The controller can only forget all that is pending, so let the rest arrive.
+            if link.outstanding:
+                return
+            self._asked.clear()
+            controller.cancel_pending()
+        while goal is not None and link.has_room and self.wants_more(goal):
+            started_s = perf_counter()
+            setting = controller.ask()
+            chosen_s = perf_counter()
+            self._asked[link.send(setting)] = (chosen_s, chosen_s - started_s)
+
+    def _take(self, reply: Counted) -> None:
+        arrived_s = perf_counter()
+        try:
+            batch = self._recorder.take(reply)
+        except ValueError as error:
+            self._dropped(str(error))
+            return
+        sent_s, choice_s = self._asked.pop(reply.id)
+        self.timings.append(Timing(perf_counter() - arrived_s, choice_s, arrived_s - sent_s))
+        self._dropped_in_a_row = 0
+        if self.waiting is not None:
+            self.waiting = None
+            self._recorder.note("recovered", "the rig is measuring again")
+        self._on_batch(batch)
+
+    def _dropped(self, cause: str) -> None:
+        self.dropped_replies += 1
+        self._dropped_in_a_row += 1
+        self._recorder.note("dropped", f"dropped a reply: {cause}", logging.WARNING)
+        if self._dropped_in_a_row >= 10:
+            self._recorder.age()
+            self._wait("the rig's replies cannot be used; the log says why")
+
+    def _wait(self, cause: str) -> None:
+        if cause != self.waiting:
+            self._recorder.note("waiting", f"waiting: {cause}", logging.WARNING)
+        self.waiting = cause

@@ -1,0 +1,34 @@
+"""Turning a rig's clock, which may be simulated, absent or restarted, into time that has passed."""
+
+import time
+
+from adaptive_nv.records import Counts
+
+MAX_STEP_S = 3e7  # a leap of a year is a clock that was set, not time that passed
+STALL_S = 0.1
+
+
+class Clock:
+    """Follows the rig's clock while batches flow, and the wall's across every gap."""
+
+    def __init__(self, utc: float) -> None:
+        self.utc = utc
+        """The wall time up to which the posterior has aged."""
+        self._rig_time_s: float | None = None
+
+    def step_s(self, counts: Counts, duration_s: float, utc: float) -> float:
+        """The time from the last batch's end, or from the end of a gap, to this one's."""
+        if counts.time_s is not None and self._rig_time_s is not None:
+            step_s = counts.time_s - self._rig_time_s
+            if duration_s / 2 <= step_s < MAX_STEP_S:
+                return step_s
+        wall_s = utc - self.utc
+        return wall_s if wall_s > duration_s + STALL_S else duration_s
+
+    def accept(self, counts: Counts, utc: float) -> None:
+        self._rig_time_s, self.utc = counts.time_s, utc
+
+    def gap_s(self) -> float:
+        """The wall time that has passed with no batch. The rig's clock may restart meanwhile."""
+        before, self.utc, self._rig_time_s = self.utc, time.time(), None
+        return max(self.utc - before, 0.0)

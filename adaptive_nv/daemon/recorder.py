@@ -1,0 +1,113 @@
+"""The controller and its store, kept in step: whatever changes the one is written to the other."""
+
+import json
+import logging
+import math
+import time
+from collections import Counter, deque
+from typing import Any
+
+from adaptive_nv.controller import Controller
+from adaptive_nv.daemon.clock import Clock
+from adaptive_nv.daemon.store import Batch, Event, StoredModel
+from adaptive_nv.daemon.writer import StoreWriter, Totals
+from adaptive_nv.wire.messages import MAX_ENV_READINGS, Counted, Info, to_fields
+
+CHECKPOINT_EVERY_S = 5.0
+NOTES_A_MINUTE = 20
+
+log = logging.getLogger(__name__)
+
+
+class Recorder:
+    def __init__(self, controller: Controller, writer: StoreWriter, totals: Totals, utc: float) -> None:
+        self.controller = controller
+        self.writer = writer
+        self.totals = totals
+        self.clock = Clock(utc)
+        self.recent: deque[Batch] = deque(maxlen=1024)
+        self.fresh_utc = utc
+        """When the last batch arrived."""
+        self.info: Info | None = None
+        self.model_name = ""
+        self._checkpoint_utc = -math.inf
+        self._minute, self._notes = 0.0, Counter[str]()
+
+    def take(self, reply: Counted) -> Batch:
+        """Update the estimate and store the batch; an impossible one raises ValueError and changes nothing."""
+        controller, counts, utc = self.controller, reply.counts, time.time()
+        duration_s = controller.rig.duration_s(counts.setting)
+        time_s = controller.time_s + self.clock.step_s(counts, duration_s, utc)
+        expected = controller.expected_photons(counts.setting)
+        controller.tell(
+            counts.setting,
+            counts.photons,
+            reference_photons=counts.reference_photons,
+            env=counts.env,
+            time_s=time_s,
+        )
+        self.clock.accept(counts, utc)
+        self.fresh_utc = utc
+        batch = Batch(reply.id, utc, time_s, counts, controller.estimate, controller.brightness, expected)
+        batches, sensing_time_s, _, names = self.totals
+        if counts.env and counts.env.keys() - names:
+            names = tuple(dict.fromkeys((*names, *counts.env)))[:MAX_ENV_READINGS]
+        self.totals = Totals(batches + 1, sensing_time_s + duration_s, reply.id, names)
+        self.writer.add_batch(batch, self.totals)
+        self.recent.append(batch)
+        if abs(utc - self._checkpoint_utc) > CHECKPOINT_EVERY_S:
+            self.checkpoint()
+        return batch
+
+    def age(self) -> None:
+        """Let the posterior widen by the wall time since it last heard from the rig."""
+        self.controller.age(self.clock.gap_s())
+
+    def restart(self, tag: Any, around_hz: float | None, width_hz: float | None) -> None:
+        self.controller.restart(around_hz=around_hz, width_hz=width_hz)
+        where = {"around_hz": around_hz, "width_hz": width_hz}
+        # Far smaller than a checkpoint, which a scan would write for every pixel.
+        self.writer.set(restart={"last_id": self.totals.last_id, **where})
+        self.event("restart", "the estimate starts afresh", {"tag": tag, **where})
+
+    def use_rig(self, info: Info) -> None:
+        if info == self.info:
+            return
+        if info.rig != self.controller.rig:
+            self.controller.update_rig(info.rig)
+        self.info = info
+        self.event("rig", info.name, to_fields(info))
+        self.checkpoint()
+
+    def use_model(self, stored: StoredModel, controller: Controller) -> None:
+        """Carry on with a controller that was built for another model."""
+        if controller is not self.controller:
+            controller.restore(self.controller.checkpoint())
+            if controller.rig != self.controller.rig:
+                controller.update_rig(self.controller.rig)
+        self.controller, self.model_name = controller, stored.name
+        self.writer.add(stored)
+        self.writer.set(model=stored.sha256)
+        self.event("model", stored.name, {"sha256": stored.sha256})
+        self.checkpoint()
+
+    def checkpoint(self) -> None:
+        self._checkpoint_utc = self.clock.utc
+        state = json.dumps(self.controller.checkpoint())
+        where = {"last_id": self.totals.last_id, "utc": self.clock.utc}
+        self.writer.set(checkpoint={"controller": state, **where}, restart=None)
+
+    def event(self, kind: str, message: str, data: dict[str, Any] | None = None) -> None:
+        now = (time.time(), self.controller.time_s, self.totals.last_id)
+        self.writer.add(Event(*now, kind, message, data or {}))
+
+    def note(self, kind: str, message: str, level: int = logging.INFO) -> None:
+        """Log and store an event of a kind that a faulty rig could make without end."""
+        if (minute := time.monotonic() // 60) != self._minute:
+            self._minute, self._notes = minute, Counter()
+        self._notes[kind] += 1
+        if self._notes[kind] == NOTES_A_MINUTE:
+            message += " (more of this kind go unlisted for a minute)"
+        if self._notes[kind] <= NOTES_A_MINUTE:
+            log.log(level, "%s", message)
+            self.event(kind, message)

@@ -1,0 +1,72 @@
+import shutil
+import sys
+
+import pytest
+import zmq
+
+from adaptive_nv.errors import InputError
+from adaptive_nv.wire.fields import MAX_MESSAGE_BYTES
+from adaptive_nv.wire.keys import generate_keys
+from adaptive_nv.wire.sockets import ANY_LOOPBACK_PORT, address, bound, connected, is_local
+
+
+@pytest.mark.parametrize("host", ["*", "0.0.0.0", "[::]", "eth0", "192.0.2.1", "127.0.0.1.example.org"])
+def test_other_addresses_are_not_local(host):
+    assert not is_local(f"tcp://{host}:5555")
+
+
+def test_an_address_that_is_not_local_needs_keys():
+    with pytest.raises(InputError, match="keygen"), bound(zmq.ROUTER, "tcp://no-such-interface:*"):
+        pass
+
+
+@pytest.mark.parametrize("endpoint", ["5555", "localhost:5555", "tcp://127.0.0.1", "tcp://127.0.0.1:70000"])
+def test_a_malformed_endpoint_is_named(endpoint):
+    with pytest.raises(InputError, match="not an endpoint"):
+        connected(zmq.DEALER, endpoint)
+
+
+def test_a_port_in_use_is_named():
+    with (
+        bound(zmq.ROUTER, "tcp://localhost:*") as first,
+        pytest.raises(InputError, match="cannot listen"),
+        bound(zmq.ROUTER, address(first)),
+    ):
+        pass
+
+
+def test_only_the_holder_of_the_client_key_gets_through(tmp_path):
+    ours, theirs = tmp_path / "ours", tmp_path / "theirs"
+    generate_keys(ours)
+    generate_keys(theirs)
+    shutil.copy(ours / "server.key", theirs)  # a public key is no secret
+    with (
+        bound(zmq.ROUTER, ANY_LOOPBACK_PORT, ours) as server,
+        connected(zmq.DEALER, address(server)) as keyless,
+        connected(zmq.DEALER, address(server), theirs) as stranger,
+        connected(zmq.DEALER, address(server), ours) as friend,
+    ):
+        for socket, name in ((keyless, b"keyless"), (stranger, b"stranger"), (friend, b"friend")):
+            if socket.poll(0, zmq.POLLOUT):
+                socket.send(name, zmq.NOBLOCK)
+        assert server.recv_multipart()[-1] == b"friend"
+        assert not server.poll(500)
+
+
+def test_keys_are_private_and_never_replaced(tmp_path):
+    generate_keys(tmp_path)
+    assert sys.platform == "win32" or not (tmp_path / "client.key_secret").stat().st_mode & 0o077
+    with pytest.raises(InputError, match="already holds keys"):
+        generate_keys(tmp_path)
+
+
+def test_an_oversized_message_never_arrives():
+    with (
+        bound(zmq.ROUTER, ANY_LOOPBACK_PORT) as server,
+        connected(zmq.DEALER, address(server)) as large,
+        connected(zmq.DEALER, address(server)) as small,
+    ):
+        large.send(bytes(MAX_MESSAGE_BYTES + 1))
+        small.send(b"small")
+        assert server.recv_multipart()[-1] == b"small"
+        assert not server.poll(300)
