@@ -1,1 +1,1 @@
-"""One driver per instrument."""
+"""Drivers, one instrument to a file. They have met only emulators and the vendors' software."""

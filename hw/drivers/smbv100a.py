@@ -1,0 +1,61 @@
+"""The Rohde & Schwarz SMBV100A as the microwave source, modulated through its analog I/Q inputs."""
+
+from adaptive_nv.hw.config import SmbvConfig
+from adaptive_nv.hw.drivers.visa import VisaLink
+from adaptive_nv.hw.roles import InstrumentError
+
+_STATE = ":OUTP?;:IQ:STAT?;:FREQ?;:POW?"
+_RESOLUTIONS = (0.0, 0.0, 0.01, 0.01)
+
+
+class Smbv100a:
+    def __init__(self, config: SmbvConfig, max_power_dbm: float, visa_library: str) -> None:
+        self.name = f"SMBV100A at {config.resource}"
+        self._link = VisaLink(self.name, config, "\n", "*ESE {};*ESE?", visa_library)
+        self._power_dbm, self._max_power_dbm = config.power_dbm, max_power_dbm
+        self._carrier_hz, self._on = 0.0, False
+
+    def connect(self) -> None:
+        if "SMBV100A" not in (identity := self._link.query("*IDN?", str)):
+            raise InstrumentError(self.name, "*IDN?", f"it is not an SMBV100A but {identity!r}")
+        self.off()
+        # With no offset the level is that of the connector, and the limit binds the front panel too.
+        self._command(f"*CLS;:POW:OFFS 0;:POW {self._power_dbm:.2f};:POW:LIM {self._max_power_dbm:.2f}")
+        self._command(":FREQ:MODE CW;:IQ:SOUR ANAL;:IQ:STAT 1")
+        self._carrier_hz = self._link.query(":FREQ?", float)
+
+    def emit(self, carrier_hz: float) -> None:
+        if (carrier_hz, True) != (self._carrier_hz, self._on):
+            self._command(f":FREQ {carrier_hz:.3f};:OUTP 1")
+            self._carrier_hz, self._on = carrier_hz, True
+            self.verify()
+
+    def verify(self) -> None:
+        expected = (self._on, 1, self._carrier_hz, self._power_dbm)
+
+        def compare(reply: str) -> None:
+            *state, errors = reply.split(";", len(expected))
+            _require_no_error(errors)
+            for found, wanted, resolution in zip(map(float, state), expected, _RESOLUTIONS, strict=True):
+                if not abs(found - wanted) <= resolution:
+                    raise ValueError(f"its settings have changed: it answers {found:.12g} for {wanted:.12g}")
+
+        self._link.query(f"{_STATE};:SYST:ERR:ALL?", compare)
+
+    def off(self) -> None:
+        self._on = False
+        # The error queue is left unread: an old entry must not make a successful switch-off look failed.
+        if self._link.query(":OUTP 0;*WAI;:OUTP?", int) != 0:
+            raise InstrumentError(self.name, ":OUTP 0", "the output is still on")
+
+    def close(self) -> None:
+        self._on = False
+        self._link.close()
+
+    def _command(self, settings: str) -> None:
+        self._link.query(f"{settings};*WAI;:SYST:ERR:ALL?", _require_no_error)
+
+
+def _require_no_error(errors: str) -> None:
+    if int(errors.partition(",")[0]) != 0:
+        raise ValueError(f"it reports {errors}")

@@ -1,0 +1,68 @@
+"""The SRS SR400 as the counter: photons on input 1, the sync line on the trigger input."""
+
+from adaptive_nv.hw.config import SequenceConfig, Sr400Config
+from adaptive_nv.hw.drivers.visa import VisaLink
+from adaptive_nv.hw.roles import Clock, InstrumentError, Photons
+
+_DATA_READY = 1 << 1
+_FAULTS = {1 << 3: "a counter overflowed", 1 << 4: "a gate was missed (rate error)", 1 << 7: "bad command"}
+_FIRST_POLL_S = 1e-3
+
+
+class Sr400:
+    extra_shots = 1  # The trigger after the last gate ends the count.
+    counts_shots = True
+
+    def __init__(
+        self, config: Sr400Config, sequence: SequenceConfig, visa_library: str, clock: Clock
+    ) -> None:
+        self.name = f"SR400 at {config.resource}"
+        self._config, self._sequence, self._clock = config, sequence, clock
+        # Over GPIB a reply ends in CR LF, and over RS-232 in CR.
+        terminator = "\n" if config.resource.upper().startswith("GPIB") else "\r"
+        self._link = VisaLink(self.name, config, terminator, "NP {};NP", visa_library)
+
+    def connect(self) -> None:
+        self._link.query("CR;SS", int)  # Reading the status clears it.
+        self._command(f"CM 0;CI 2,3;NP 1;NE 0;TS 0;TL {self._config.sync_level_v:.3f}")
+        falling = int(self._config.level_v < 0)
+        for counter, (delay_s, width_s) in enumerate(self._sequence.windows_s):
+            self._command(f"CI {counter},1;DM {counter},0;DS {counter},{falling}")
+            self._command(f"DL {counter},{self._config.level_v:.4f}")
+            self._command(f"GM {counter},1;GD {counter},{delay_s:.3E};GW {counter},{width_s:.3E}")
+
+    def fit(self, repetitions: int) -> int:
+        """The preset keeps one significant digit."""
+        return repetitions - repetitions % 10 ** (len(str(repetitions)) - 1)
+
+    def arm(self, repetitions: int) -> None:
+        # This also clears a stale data-ready bit, before the pulser starts.
+        self._command(f"CR;CP 2,{repetitions:.0E};CS")
+
+    def read(self) -> Photons:
+        wait_s = _FIRST_POLL_S
+        while not self._link.query("SS", _status) & _DATA_READY:
+            if wait_s > self._config.timeout_s / 2:
+                raise InstrumentError(self.name, "SS", "it has not seen all the triggers that were sent")
+            self._clock.sleep(wait_s)
+            wait_s *= 2
+        return Photons(self._link.query("QA", _count), self._link.query("QB", _count))
+
+    def close(self) -> None:
+        self._link.close()
+
+    def _command(self, settings: str) -> None:
+        self._link.query(f"{settings};SS", _status)
+
+
+def _status(reply: str) -> int:
+    status = int(reply)
+    if faults := [fault for bit, fault in _FAULTS.items() if status & bit]:
+        raise ValueError(", ".join(faults))
+    return status
+
+
+def _count(reply: str) -> int:
+    if (count := int(reply)) < 0:
+        raise ValueError("it has no data")
+    return count

@@ -1,0 +1,77 @@
+"""A Swabian Time Tagger as the counter: both windows are cut from one histogram that the sync line starts."""
+
+from contextlib import suppress
+from typing import Any
+
+from adaptive_nv.hw.config import SequenceConfig, TaggerConfig
+from adaptive_nv.hw.roles import InstrumentError, Photons, blamed
+
+_BIN_PS = 1000
+
+
+class TimeTagger:
+    extra_shots = 0
+    counts_shots = True
+
+    def __init__(self, config: TaggerConfig, sequence: SequenceConfig, library: Any) -> None:
+        """`library` is the vendor's module, Swabian.TimeTagger."""
+        self.name = f"Time Tagger {config.serial}"
+        self._config, self._library = config, library
+        self._windows = [
+            slice(_bins(delay_s), _bins(delay_s + width_s)) for delay_s, width_s in sequence.windows_s
+        ]
+        self._tagger: Any = None
+        self._triggers_before = self._repetitions = 0
+
+    def connect(self) -> None:
+        photon, sync = self._config.photon_channel, self._config.sync_channel
+        with blamed(self.name, "createTimeTagger"):
+            self._tagger = self._library.createTimeTagger(self._config.serial)
+        with blamed(self.name, "setTriggerLevel"):
+            self._tagger.setTriggerLevel(photon, self._config.level_v)
+            self._tagger.setTriggerLevel(sync, self._config.sync_level_v)
+        with blamed(self.name, "Histogram"):
+            self._histogram = self._library.Histogram(
+                self._tagger, photon, sync, _BIN_PS, self._windows[1].stop
+            )
+            self._triggers = self._library.Countrate(self._tagger, [sync])
+
+    def fit(self, repetitions: int) -> int:
+        return repetitions
+
+    def arm(self, repetitions: int) -> None:
+        self._drain()
+        with blamed(self.name, "Histogram.clear"):
+            self._histogram.clear()
+            self._tagger.getOverflowsAndClear()
+            self._triggers_before = int(self._triggers.getCountsTotal()[0])
+        self._repetitions = repetitions
+
+    def read(self) -> Photons:
+        self._drain()
+        with blamed(self.name, "getOverflowsAndClear"):
+            if self._tagger.getOverflowsAndClear():
+                raise ValueError("its buffer overflowed, so photons were lost")
+        with blamed(self.name, "getCountsTotal"):
+            triggers = int(self._triggers.getCountsTotal()[0]) - self._triggers_before
+            if triggers != self._repetitions:
+                raise ValueError(f"it saw {triggers} sync pulses in a batch of {self._repetitions} shots")
+        with blamed(self.name, "Histogram.getData"):
+            histogram = self._histogram.getData()
+        return Photons(*(int(histogram[window].sum()) for window in self._windows))
+
+    def close(self) -> None:
+        tagger, self._tagger = self._tagger, None
+        if tagger is not None:
+            with suppress(RuntimeError):
+                self._library.freeTimeTagger(tagger)
+
+    def _drain(self) -> None:
+        """Wait until every tag so far has reached the measurements."""
+        with blamed(self.name, "sync"):
+            if not self._tagger.sync(round(1e3 * self._config.timeout_s)):
+                raise InstrumentError(self.name, "sync", "timed out")
+
+
+def _bins(time_s: float) -> int:
+    return round(time_s * 1e12 / _BIN_PS)

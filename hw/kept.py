@@ -1,0 +1,89 @@
+"""A rig's calibration, kept across restarts in a file beside its config."""
+
+import logging
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from adaptive_nv.errors import InputError
+from adaptive_nv.files import replacing
+from adaptive_nv.hw.config import PiHalf, RackConfig, in_words
+
+log = logging.getLogger(__name__)
+
+Brightness = Annotated[float, Field(gt=0)]
+
+
+class Calibration(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    drive_hz: float
+    pi_half_s: PiHalf
+    # A typical NV stands in until the readout has been measured.
+    pi0: Brightness = 0.03
+    pi1: Annotated[float, Field(ge=0)] = 0.02
+    pi_ref: Brightness = 0.04
+
+    @model_validator(mode="after")
+    def _has_contrast(self) -> Self:
+        if self.pi0 == self.pi1:
+            raise ValueError("pi0 and pi1 must differ")
+        return self
+
+
+class _File(BaseModel):
+    format: Literal[1]
+    measured_with: dict[str, Any]
+    calibration: Calibration
+
+
+class KeptCalibration:
+    """An emulated rack has a file of its own, which says so inside as well."""
+
+    def __init__(self, config: RackConfig, *, emulated: bool) -> None:
+        self.path = config.path.with_suffix(".emulated-calibration.json" if emulated else ".calibration.json")
+        self.guess = Calibration(drive_hz=config.spin.drive_hz, pi_half_s=config.spin.pi_half_s)
+        self._conditions = {
+            "emulated": emulated,
+            "pulser": config.pulser.driver,
+            "counter": config.counter.driver,
+            "power_dbm": config.source.power_dbm,
+            "amplitude_v": config.pulser.amplitude_v,
+            **config.spin.model_dump(by_alias=True, include={"drive_hz", "pi_half_s", "transition"}),
+            **config.sequence.model_dump(by_alias=True, exclude={"tau_max_s"}),
+        }
+        self.values = self._load()
+
+    def update(self, values: Mapping[str, float]) -> None:
+        """Keep all of the values, or raise InputError and keep none."""
+        try:
+            updated = Calibration.model_validate({**self.values.model_dump(), **values})
+        except ValidationError as error:
+            raise InputError(in_words(error)) from None
+        kept = _File(format=1, measured_with=self._conditions, calibration=updated)
+        try:
+            if updated == self.guess:  # A failed first calibration has put the guesses back.
+                self.path.unlink(missing_ok=True)
+            else:
+                with replacing(self.path) as scratch:
+                    scratch.write_text(kept.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        except OSError as error:
+            raise InputError(f"cannot write {self.path}: {error.strerror}") from None
+        self.values = updated
+
+    def _load(self) -> Calibration:
+        try:
+            kept = _File.model_validate_json(self.path.read_text(encoding="utf-8-sig"))
+        except FileNotFoundError:
+            log.warning("this rig has not been calibrated: run `adaptive-nv calibrate`")
+            return self.guess
+        except (OSError, UnicodeDecodeError, ValidationError) as error:
+            cause = in_words(error) if isinstance(error, ValidationError) else error
+            raise InputError(f"cannot read {self.path} ({cause}): remove it and calibrate again") from None
+        if changed := [
+            key for key, value in self._conditions.items() if kept.measured_with.get(key) != value
+        ]:
+            log.warning("%s is not used, as %s changed: calibrate again", self.path, ", ".join(changed))
+            return self.guess
+        return kept.calibration

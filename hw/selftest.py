@@ -1,0 +1,170 @@
+"""The first-connection self-test: what only hardware can settle. It needs no calibration, and changes none."""
+
+import cmath
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from adaptive_nv.hw.rack import RackRig
+from adaptive_nv.hw.roles import InstrumentError, Photons, Shot
+from adaptive_nv.units import format_quantity
+
+_SIGMAS = 5
+_SCAN_PHOTONS, _FRINGE_PHOTONS = 20_000, 50_000
+_PROBE_TAU_S = 100e-9
+_INVERT = "change pulser.invert_q"
+
+
+class Finding(NamedTuple):
+    name: str
+    ok: bool
+    detail: str
+
+
+def check_rig(rig: RackRig, progress: Callable[[float, float], None] | None = None) -> list[Finding]:
+    test = _SelfTest(rig)
+    checks = {
+        "windows": test.windows,
+        "gate count": test.gate_count,
+        "overhead": test.overhead,
+        "sideband": test.sideband,
+        "phase sign": test.phase_sign,
+    }
+    findings = []
+    try:
+        for done, (name, check) in enumerate(checks.items()):
+            if progress:
+                progress(done, len(checks))
+            try:
+                findings.append(Finding(name, *check()))
+            except InstrumentError as error:
+                findings.append(Finding(name, False, str(error)))
+    finally:
+        rig.idle()
+    return findings
+
+
+class _SelfTest:
+    """Each check returns whether it passed and what it saw. Later ones use what earlier ones found."""
+
+    def __init__(self, rig: RackRig) -> None:
+        self._rig, self._instruments = rig, rig.instruments
+        self._bright = rig.sequences.single(0.0)
+        self._drive_hz = rig.config.spin.drive_hz
+        self._pi_half_s = rig.info.pi_half_s or rig.config.spin.pi_half_s
+        self._signal_a_shot = 0.0
+        self._resonance_hz: float | None = None
+
+    def windows(self) -> tuple[bool, str]:
+        """With no microwaves the NV shines about equally in both windows."""
+        (signal, reference), shots = self._count(self._bright, 1_000_000)
+        seen = f"{signal / shots:.3g} signal and {reference / shots:.3g} reference photons a shot"
+        if min(signal, reference) < 100:
+            return False, f"{seen}: check the laser, the detector, counter.level_v and the gates"
+        self._signal_a_shot = signal / shots
+        sequence = self._rig.config.sequence
+        ratio = signal / sequence.signal_s / (reference / sequence.reference_s)
+        if not 0.8 < ratio < 1.6:
+            return (
+                False,
+                f"{seen}, at rates in the ratio {ratio:.2f}: a window misses the light; check the delays",
+            )
+        return True, seen
+
+    def gate_count(self) -> tuple[bool, str]:
+        """Counts grow with the shots and scatter as photons do, and a missing shot does not go unnoticed."""
+        small = [self._count(self._bright, 20_000) for _ in range(20)]
+        counts = np.array([photons.reference for photons, _ in small])
+        large, shots = self._count(self._bright, 400_000)
+        expected = counts.mean() * shots / small[0][1]
+        if (
+            not expected
+            or abs(large.reference - expected) > _SIGMAS * math.sqrt(2 * expected) + 0.1 * expected
+        ):
+            return (
+                False,
+                f"one long batch gave {large.reference} photons, where short ones imply {expected:.0f}",
+            )
+        if (scatter := counts.var(ddof=1) / counts.mean()) < 0.1:
+            return (
+                False,
+                f"the counts' variance is {scatter:.2g} of their mean: the counter repeats old values",
+            )
+        seen = f"counts grow with the shots, with a variance of {scatter:.2g} times their mean"
+        if not self._instruments.counter.counts_shots:
+            return True, seen
+        try:
+            self._instruments.count(self._rig.batch(self._bright, 1000, self._drive_hz), withhold=1)
+        except InstrumentError:
+            return True, f"{seen}; a withheld shot was noticed"
+        return False, "the counter saw more triggers than were sent: check counter.sync_level_v"
+
+    def overhead(self) -> tuple[bool, str]:
+        """A timed batch takes what `info` says."""
+        info, clock = self._rig.info.rig, self._instruments.clock
+        shot = self._rig.sequences.ramsey(self._pi_half_s, info.tau_min_s, 0.0)
+        self._count(shot, 1)  # Loads the waveforms.
+        batch = self._rig.batch(shot, 1_000_000, self._drive_hz)
+        start_s = clock.now_s()
+        self._instruments.count(batch, poll_from=0.85)
+        overhead_s = (clock.now_s() - start_s - info.dead_time_s) / batch.repetitions - shot.gap_s
+        timed, stated, dead = (
+            format_quantity(t, "s", 3) for t in (overhead_s, info.overhead_s, info.dead_time_s)
+        )
+        ok = abs(overhead_s / info.overhead_s - 1) < 0.1
+        return ok, f"{timed} a shot when timed, {stated} as reported; {dead} of dead time a batch"
+
+    def sideband(self) -> tuple[bool, str]:
+        """The spin answers where the drive is meant to be, not at its image across the carrier."""
+        if not self._signal_a_shot:
+            return False, "not tested: no photons"
+        self._resonance_hz = self._find_dip(self._drive_hz)
+        if self._resonance_hz is not None:
+            return True, f"the spin answers near {format_quantity(self._resonance_hz, 'Hz', 5)}"
+        image_hz = 2 * self._instruments.pulser.sideband_hz
+        if image_hz and self._find_dip(self._drive_hz + image_hz) is not None:
+            return False, f"the spin answers to the other sideband: {_INVERT}"
+        return False, "no resonance within spin.search of spin.drive: check them, the power and signal_delay"
+
+    def phase_sign(self) -> tuple[bool, str]:
+        """Lowering the drive advances the fringe in the direction of +φ."""
+        if self._resonance_hz is None:
+            return False, "not tested: no resonance"
+        # ±1/8 of a turn, counting the precession during the pulses.
+        detuning_hz = 1 / 8 / (_PROBE_TAU_S + 4 / math.pi * self._pi_half_s)
+        low, high = (self._fringe(self._resonance_hz + sign * detuning_hz) for sign in (1, -1))
+        if min(abs(low), abs(high)) < _SIGMAS:
+            return False, "there is no Ramsey fringe: check both the I and the Q cable"
+        turn_deg = math.degrees(cmath.phase(high / low))
+        seen = f"the fringe turns by {turn_deg:+.0f}° where +90° is due"
+        if -160 < turn_deg < -20:
+            return False, f"{seen}: {_INVERT}"
+        return 20 < turn_deg < 160, seen
+
+    def _count(self, shot: Shot, shots: float, drive_hz: float | None = None) -> tuple[Photons, int]:
+        batch = self._rig.batch(shot, math.ceil(shots), drive_hz or self._drive_hz)
+        return self._instruments.count(batch), batch.repetitions
+
+    def _find_dip(self, centre_hz: float) -> float | None:
+        span_hz = self._rig.config.spin.search_hz
+        drives_hz = centre_hz + np.linspace(-span_hz, span_hz, 3 + int(16 * span_hz * self._pi_half_s))
+        shots = _SCAN_PHOTONS / self._signal_a_shot
+        pi_pulse = self._rig.sequences.single(2 * self._pi_half_s)
+        scan = [self._count(pi_pulse, shots, drive_hz)[0] for drive_hz in drives_hz]
+        bright = self._count(self._bright, shots)[0]
+        ratios = np.array([signal / max(reference, 1) for signal, reference in (bright, *scan)])
+        noise = ratios[0] * math.sqrt(2 / max(bright.signal, 1) + 2 / max(bright.reference, 1))
+        dips = ratios[0] - ratios[1:]
+        return float(drives_hz[dips.argmax()]) if dips.max() > _SIGMAS * noise else None
+
+    def _fringe(self, drive_hz: float) -> complex:
+        """exp(iθ) of the fringe at φ = 0, times its amplitude in standard deviations."""
+        fringe, photons = 0j, 1
+        for phi_rad in (0.0, math.pi / 2, math.pi, -math.pi / 2):
+            shot = self._rig.sequences.ramsey(self._pi_half_s, _PROBE_TAU_S, phi_rad)
+            signal = self._count(shot, _FRINGE_PHOTONS / self._signal_a_shot, drive_hz)[0].signal
+            fringe -= cmath.rect(signal, -phi_rad)
+            photons += signal
+        return fringe / math.sqrt(photons / 2)

@@ -1,0 +1,102 @@
+"""An SMBV100A: SCPI in its short and long forms, with an error queue."""
+
+import re
+from typing import Any
+
+from adaptive_nv.sim.emulators.sockets import LineInstrument
+from adaptive_nv.sim.emulators.table import Carrier, Table
+
+_SWITCH = {"0": 0, "OFF": 0, "1": 1, "ON": 1}
+# Each setting's header as the manual writes it, and its range or its choices.
+_SETTINGS: dict[str, tuple[str, Any]] = {
+    "output": (":OUTPut[:STATe]", _SWITCH),
+    "frequency": ("[:SOURce]:FREQuency[:CW]", (9e3, 6e9)),
+    "mode": ("[:SOURce]:FREQuency:MODE", {"CW": "CW", "SWE": "SWE", "SWEEP": "SWE"}),
+    "power": ("[:SOURce]:POWer[:LEVel][:IMMediate][:AMPLitude]", (-145, 30)),
+    "offset": ("[:SOURce]:POWer[:LEVel][:IMMediate]:OFFSet", (-100, 100)),
+    "limit": ("[:SOURce]:POWer:LIMit[:AMPLitude]", (-145, 30)),
+    "iq": ("[:SOURce]:IQ:STATe", _SWITCH),
+    "iq_source": ("[:SOURce]:IQ:SOURce", {"ANAL": "ANAL", "ANALOG": "ANAL", "BAS": "BAS", "BASEBAND": "BAS"}),
+    "enable": ("*ESE", (0, 255)),
+}
+
+
+def _pattern(header: str) -> re.Pattern[str]:
+    optional = header.replace("*", r"\*").replace("[", "(?:").replace("]", ")?")
+    return re.compile(re.sub("([a-z]+)", r"(?:\1)?1?", optional), re.IGNORECASE)
+
+
+_HEADERS = {name: _pattern(header) for name, (header, _) in _SETTINGS.items()}
+_ALL_ERRORS = _pattern(":SYSTem:ERRor:ALL")
+
+
+class EmulatedSmbv100a(LineInstrument):
+    terminator = b"\n"
+    latency_s = 1e-3
+
+    def __init__(self, table: Table) -> None:
+        self.state: dict[str, Any] = {
+            **dict.fromkeys(("output", "offset", "iq", "enable"), 0),
+            **{"frequency": 1e9, "mode": "CW", "power": -30, "limit": 30, "iq_source": "BAS"},
+        }
+        self._errors: list[str] = []
+        super().__init__(table)
+        table.carrier, table.strike["source"] = self._carrier, self.strike
+
+    @property
+    def on(self) -> bool:
+        return bool(self.state["output"])
+
+    def execute(self, line: str) -> list[str]:
+        replies, branch = [], ":"
+        for command in line.split(";"):
+            header, _, argument = command.strip().partition(" ")
+            if not header.startswith("*"):
+                # Without a leading colon, a header goes on from the branch of the one before.
+                header = header if header.startswith(":") else branch + header
+                branch = header[: header.rindex(":") + 1]
+            if (reply := self._execute(header.upper(), argument.strip().upper())) is not None:
+                replies.append(reply)
+        return [";".join(replies)] if replies else []
+
+    def report_error(self) -> None:
+        self._errors.append('-300,"Device-specific error;output unleveled"')
+
+    def _execute(self, header: str, argument: str) -> str | None:
+        name = next(
+            (name for name, pattern in _HEADERS.items() if pattern.fullmatch(header.rstrip("?"))), None
+        )
+        if name and header.endswith("?"):
+            return value if isinstance(value := self.state[name], str) else f"{value:.13g}"
+        if name:
+            self._set(name, argument)
+        elif header == "*IDN?":
+            return "Rohde&Schwarz,SMBV100A,1407.6004k02/000000,emulated"
+        elif header == "*OPC?":
+            return "1"
+        elif header == "*CLS":
+            self._errors.clear()
+        elif header.endswith("?") and _ALL_ERRORS.fullmatch(header[:-1]):
+            errors, self._errors = self._errors, []
+            return ",".join(errors) or '0,"No error"'
+        elif header != "*WAI":
+            self._errors.append(f'-113,"Undefined header;{header}"')
+        return None
+
+    def _set(self, name: str, argument: str) -> None:
+        allowed = _SETTINGS[name][1]
+        try:
+            value = allowed[argument] if isinstance(allowed, dict) else float(argument)
+        except (KeyError, ValueError):
+            self._errors.append(f'-224,"Illegal parameter value;{argument}"')
+            return
+        if isinstance(allowed, tuple) and not allowed[0] <= value <= allowed[1]:
+            self._errors.append(f'-222,"Data out of range;{argument}"')
+        else:
+            self.state[name] = value
+
+    def _carrier(self) -> Carrier | None:
+        state = self.state
+        if (self.on, state["mode"], state["iq"], state["iq_source"]) != (True, "CW", 1, "ANAL"):
+            return None
+        return Carrier(state["frequency"], min(state["power"] - state["offset"], state["limit"]))

@@ -1,0 +1,108 @@
+"""A stand-in for the module Swabian.TimeTagger, whose own virtual tagger needs a licence from a real one."""
+
+import numpy as np
+
+from adaptive_nv.hw.config import TaggerConfig
+from adaptive_nv.sim.emulators.table import Played, Table
+
+_LATENCY_S = 2e-3
+
+
+class Tagger:
+    def __init__(self, table: Table, wiring: TaggerConfig) -> None:
+        self.table, self.wiring = table, wiring
+        self.measurements: list[Histogram | Countrate] = []
+        self.pending: list[Played] = []
+        """Tags reach the measurements only at a `sync`."""
+        self.fault: str | None = None
+
+    def setTriggerLevel(self, channel: int, voltage: float) -> None:
+        if not (1 <= channel <= 8 and abs(voltage) <= 2.5):
+            raise ValueError(f"cannot set channel {channel} to {voltage} V")
+
+    def sync(self, timeout: int = -1) -> bool:
+        self.table.sleep(_LATENCY_S)
+        if self.fault == "drop":
+            raise RuntimeError("the USB connection is lost")
+        if self.fault == "stall":
+            return False
+        while self.pending:
+            batch = self.pending.pop()
+            for measurement in self.measurements:
+                measurement.add(batch)
+        return True
+
+    def getOverflowsAndClear(self) -> int:
+        overflowed, self.fault = self.fault == "error", None
+        return int(overflowed)
+
+
+class Histogram:
+    def __init__(
+        self, tagger: Tagger, click_channel: int, start_channel: int, binwidth: int, n_bins: int
+    ) -> None:
+        self._table = tagger.table
+        self._wired = (click_channel, start_channel) == (
+            tagger.wiring.photon_channel,
+            tagger.wiring.sync_channel,
+        )
+        self._edges_s = np.arange(n_bins + 1) * binwidth * 1e-12
+        self._data = np.zeros(n_bins, np.int32)
+        tagger.measurements.append(self)
+
+    def add(self, batch: Played) -> None:
+        if self._wired and batch.timeline.sync_s is not None:
+            self._data += self._table.count(batch, batch.timeline.sync_s + self._edges_s, batch.shots)
+
+    def clear(self) -> None:
+        self._data[:] = 0
+
+    def getData(self) -> np.ndarray:
+        return self._data.copy()
+
+
+class Countrate:
+    def __init__(self, tagger: Tagger, channels: list[int]) -> None:
+        self._is_sync = np.equal(channels, tagger.wiring.sync_channel)
+        self._shots = 0
+        tagger.measurements.append(self)
+
+    def add(self, batch: Played) -> None:
+        self._shots += batch.shots * (batch.timeline.sync_s is not None)
+
+    def getCountsTotal(self) -> np.ndarray:
+        return self._is_sync * self._shots
+
+
+class EmulatedTaggerLibrary:
+    Histogram = Histogram
+    Countrate = Countrate
+
+    def __init__(self, table: Table, wiring: TaggerConfig) -> None:
+        self._table, self._wiring = table, wiring
+        self._tagger: Tagger | None = None
+        table.counters.append(self._hear)
+        table.strike["counter"] = self._strike
+
+    @property
+    def in_use(self) -> bool:
+        return self._tagger is not None
+
+    def createTimeTagger(self, serial: str) -> Tagger:
+        if self.in_use or serial != self._wiring.serial:
+            raise RuntimeError(f"no free Time Tagger has the serial {serial}")
+        self._tagger = Tagger(self._table, self._wiring)
+        return self._tagger
+
+    def freeTimeTagger(self, tagger: Tagger) -> None:
+        if tagger is self._tagger:
+            self._tagger = None
+
+    def _hear(self, batch: Played) -> None:
+        if self._tagger is not None:
+            self._tagger.pending.append(batch)
+
+    def _strike(self, kind: str) -> None:
+        self._table.spoil()
+        if self._tagger is not None:
+            self._tagger.fault = kind
