@@ -56,9 +56,9 @@ def _result(store: StoreReader, run: Digest) -> Section:
     if numbers["status"] != "locked":
         warnings.append(f"the last status is {numbers['status']}, so the last estimate is not to be trusted")
     caption = (
-        "The tracked estimate while locked, with the widest 95% band in each slice of time. The tracker smooths; "
-        "the windows do not. Status: green is locked, orange ambiguous and red misfit. Temperature moves f by "
-        "−74 kHz/K, which no error bar covers."
+        "The tracked estimate while locked, with the widest 95% band in each slice of time. "
+        "The tracker smooths; the windows do not. Status: green is locked, orange ambiguous and red misfit. "
+        "Temperature moves f by −74 kHz/K, which no error bar covers."
     )
     trace = Plot(report_plots.plot_trace(run, store.rigs()[-1][1].rig.transition), caption)
     notes = [Note(f"Note: {text}.", warning=True) for text in warnings if text]
@@ -70,8 +70,9 @@ def _stability(run: Digest) -> Section:
     if not run.allan:
         return Section(heading, [Note("The run was not locked for long enough to give an Allan deviation.")])
     caption = (
-        "From independent estimates of disjoint windows, with 68% intervals. The sensitivity above is the first "
-        "point times the square root of its averaging time. The bound is for a static field with no dead time."
+        "From independent estimates of disjoint windows, with 68% intervals. "
+        "The sensitivity above is the first point times the square root of its averaging time. "
+        "The bound is for a static field with no dead time."
     )
     rows = [
         (
@@ -92,8 +93,9 @@ def _residuals(run: Digest) -> Section:
     if run.reduced_chi2 is None:
         return Section("Residuals", [Note("The run was never locked, so the model predicted no counts.")])
     caption = (
-        f"Locked batches against what was predicted before each was counted; reduced χ² is {run.reduced_chi2:.3f}. "
-        "The orange curve is a unit Gaussian. A slope against ⟨Z⟩ means a wrong contrast."
+        "Locked batches against what was predicted before each was counted. "
+        f"Reduced χ² is {run.reduced_chi2:.3f}, and the orange curve is a unit Gaussian. "
+        "A slope against ⟨Z⟩ means a wrong contrast."
     )
     return Section("Residuals", [Plot(report_plots.plot_residuals(run), caption)])
 

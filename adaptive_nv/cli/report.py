@@ -16,7 +16,7 @@ def report(
     out: Annotated[Path, typer.Option(help="The .html file to write.")],
     as_json: AsJson = False,
 ) -> None:
-    """Write one self-contained page: trace, Allan deviation, sensitivity, residuals, events and provenance."""
+    """Write one HTML file: trace, Allan deviation, sensitivity, residuals, events and provenance."""
     from adaptive_nv.analysis.digest import digest_run
     from adaptive_nv.analysis.report import summarise, write_report
     from adaptive_nv.daemon.reader import StoreReader

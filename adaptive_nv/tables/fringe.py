@@ -37,6 +37,12 @@ def read_fringe(path: Path | str, columns: Sequence[str] | None = None, sweep: s
     _adopt_unnamed(found)
     found.require("tau_s")
     rows = _rows_of_sweep(found, sweep)
+    for name in ("frequency_hz", "detuning_hz"):
+        if name in found:
+            values = np.nan_to_num(found.numbers(name, gaps=True))
+            found.check(
+                name, ~rows | (values == values[rows][0]), "one fringe has one detuning, and this differs"
+            )
     signal, error, scale = _read_signal(found)
     middle = None
     if "signal2" in found:

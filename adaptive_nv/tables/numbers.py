@@ -41,7 +41,9 @@ def _plain(digits: str, decimal: str) -> str | None:
 def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
     """The mark that the file's unambiguous numbers use; None if they disagree or do not tell."""
     numbers = [match for cell in set(cells) if (match := _NUMBER.fullmatch(_tidy(cell)))]
-    shown = {_marks(m[1] + ("0" if m[2] and _EITHER.fullmatch(m[1]) else "")) for m in numbers} & {".", ","}
+    # Programs write 1.5e-07 with a point whatever the rest of the file does.
+    shown = {_marks(match[1]) for match in numbers if not match[2]} & {".", ","}
+    shown = shown or {"," for match in numbers if match[2] and "," in match[1]}
     if shown:
         return shown.pop() if len(shown) == 1 else None
     return None if delimiter == ";" or any("," in match[1] for match in numbers) else "."

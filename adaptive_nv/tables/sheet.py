@@ -1,7 +1,6 @@
 """A file's cells before they are given a meaning."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
@@ -21,7 +20,6 @@ class Sheet:
     cells: pd.DataFrame
     decimal: str | None = "."
     """None if the file does not show whether 1,234 and 1.234 are fractions or thousands."""
-    metadata: Mapping[str, str] = field(default_factory=dict)
 
     def error(self, cause: str, row: int | None = None, column: int | None = None) -> InputError:
         """A message about the file, or about its `row`th data row and `column`th column."""

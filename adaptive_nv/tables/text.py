@@ -90,7 +90,7 @@ def _find_header(lines: list[_Line], data: list[_Line]) -> tuple[list[str], int]
     headers, skip = header.cells, header.number
     below = next(line for line in lines if line.number > header.number)
     if _is_unit_row(below):
-        units = [unit.strip("()[]") for unit in below.cells] + [""] * len(headers)
+        units = [unit.strip("()[]-–—1") for unit in below.cells] + [""] * len(headers)
         headers = [f"{name} ({unit})" if unit else name for name, unit in zip(headers, units, strict=False)]
         skip = below.number
     return headers, skip

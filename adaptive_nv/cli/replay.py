@@ -1,0 +1,41 @@
+"""`adaptive-nv replay`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from adaptive_nv.cli.options import AsJson, T2Star, open_model
+from adaptive_nv.cli.output import describe, print_json, progress, stderr, stdout
+from adaptive_nv.errors import InputError
+from adaptive_nv.files import check_output
+
+
+def replay(
+    store: Annotated[Path, typer.Argument(help="A run store. It is not changed.")],
+    model: Annotated[str, typer.Option(help="A model file, or whitebox with --t2-star.")],
+    t2_star: T2Star = None,
+    out: Annotated[Path | None, typer.Option(help="Write a new store, for `export` and `report`.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Estimate again from a run's counts, under another model."""
+    from adaptive_nv.analysis.replay import replay_store
+    from adaptive_nv.daemon.reader import StoreReader
+    from adaptive_nv.daemon.store import StoredModel
+    from adaptive_nv.models.file import model_to_bytes
+
+    if out is not None:
+        check_output(out, store)
+        if out.exists():
+            raise InputError(f"cannot write {out}: it exists, and a store is never replaced")
+    stored = StoredModel.of(Path(model).name, model_to_bytes(open_model(model, t2_star)))
+    with StoreReader(store) as reader, progress("Replaying") as advance:
+        estimate = replay_store(reader, stored, out, advance).estimate
+    if out is not None:
+        stderr.print(f"Wrote {out}.")
+    if as_json:
+        print_json(
+            estimate._asdict() | {"batches": reader.batch_count, "sensing_time_s": reader.sensing_time_s}
+        )
+    else:
+        stdout.print(describe(estimate))

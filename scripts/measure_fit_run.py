@@ -1,0 +1,65 @@
+"""From one fringe to a run: fit, measure the rig's timing where it can detune, then track for 3 s."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from adaptive_nv.analysis.fringe import fit_fringe
+from adaptive_nv.analysis.fringe_model import model_of
+from adaptive_nv.analysis.timing import fit_timing, timing_settings
+from adaptive_nv.controller import Controller
+from adaptive_nv.records import Counts
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from tests.support.fringes import PLAIN, TUNABLE, LinesRig
+
+RANGE_HZ = (0.0, 10e6)
+SPINS = {
+    "one line": ((0.0,), (1.0,)),
+    "15N, 70:30": ((0.0, 3.03e6), (0.7, 0.3)),
+    "14N, unpolarised": ((-2.16e6, 0.0, 2.16e6), (1 / 3,) * 3),
+}
+
+
+def one_run(spin: str, tunable: bool, seed: int) -> tuple[bool, float, float, float]:
+    """Whether it locked, its error in σ, its σ, and the rounds of timing that it took."""
+    random = np.random.default_rng(seed)
+    rig = LinesRig(
+        random.choice([-1, 1]) * random.uniform(4e6, 6e6),
+        *SPINS[spin],
+        t2_star_s=random.uniform(2e-6, 5e-6),
+        delay_s=random.uniform(0, 250e-9 if tunable else 100e-9),
+        phi_sign=int(random.choice([-1, 1])) if tunable else 1,
+        contrast=random.uniform(0.8, 1),
+        rig=TUNABLE if tunable else PLAIN,
+        random=random,
+    )
+    model, _ = model_of(fit_fringe(rig.fringe()))
+    rig.frequency_hz = random.uniform(0.5e6, 9.5e6)
+    counts: list[Counts] = []
+    fitted, rounds = None, 0
+    while tunable and rounds < 15 and not (fitted and fitted.phase_std_rad <= 0.04):
+        counts += map(rig.measure, timing_settings(model, rig.rig, rounds))
+        fitted, rounds = fit_timing(model, rig.rig, RANGE_HZ, counts) or fitted, rounds + 1
+    controller = Controller(fitted or model, rig.rig, RANGE_HZ, seed=seed)
+    while controller.time_s < 3:
+        setting = controller.ask()
+        controller.tell(setting, rig.measure(setting).photons)
+    estimate = controller.estimate
+    score = abs(estimate.frequency_hz - rig.frequency_hz) / estimate.std_hz
+    return estimate.status == "locked", score, estimate.std_hz, rounds
+
+
+if __name__ == "__main__":
+    runs = int(sys.argv[1]) if sys.argv[1:] else 100
+    for tunable in (True, False):
+        for spin in SPINS:
+            locked, scores, stds_hz, rounds = np.array([one_run(spin, tunable, n) for n in range(runs)]).T
+            scores, stds_hz = scores[locked > 0], stds_hz[locked > 0]
+            print(
+                f"{spin}, {'verified' if tunable else 'unverified'}: {len(scores)} of {runs} locked; of those "
+                f"{np.sum(scores < 1.96)} within 1.96σ, {np.sum(scores > 5)} beyond 5σ; "
+                f"median σ {np.median(stds_hz) / 1e3:.1f} kHz; median {np.median(rounds):.0f} rounds",
+                flush=True,
+            )
