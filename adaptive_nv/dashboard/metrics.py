@@ -1,0 +1,58 @@
+"""A daemon's status in Prometheus's text format."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from adaptive_nv.records import Status
+
+# Each is (the metric's name, its key in the status, its meaning).
+_GAUGES = (
+    ("frequency_hertz", "frequency_hz", "The estimate; to be trusted only while locked."),
+    ("std_hertz", "std_hz", "Its standard deviation, the systematic part included."),
+    ("systematic_hertz", "systematic_hz", "The part of that from the model's uncertainty."),
+    ("estimate_age_seconds", "age_s", "Time since the last batch."),
+    ("brightness_ratio", "brightness", "Light collected; 1 is as calibrated."),
+)
+_COUNTERS = (
+    ("batches", "batches", "Batches in the store."),
+    ("sensing_seconds", "sensing_time_s", "Sensing time in the store."),
+    ("decisions", "decisions", "Settings chosen."),
+    ("budget_misses", "budget_misses", "Decisions that missed the latency budget."),
+    ("dropped_replies", "dropped_replies", "Replies from the rig that were not used."),
+)
+_CHOICES = {"status": tuple(Status), "state": ("running", "paused", "waiting")}
+_STAGES = ("update", "choice", "step", "round_trip")
+
+
+def render_metrics(status: Mapping[str, Any] | None) -> bytes:
+    """Without a status only `up` is given, so that no old estimate passes for a new one."""
+    return generate_latest(_Snapshot(status))
+
+
+class _Snapshot(Collector):
+    def __init__(self, status: Mapping[str, Any] | None) -> None:
+        self._status = status
+
+    def collect(self) -> Iterator[Metric]:
+        status = self._status
+        yield GaugeMetricFamily("adaptive_nv_up", "1 if the daemon answers.", status is not None)
+        if status is None:
+            return
+        for family, rows in ((GaugeMetricFamily, _GAUGES), (CounterMetricFamily, _COUNTERS)):
+            for name, key, meaning in rows:
+                yield family(f"adaptive_nv_{name}", meaning, status[key])
+        for key, choices in _CHOICES.items():
+            gauge = GaugeMetricFamily(f"adaptive_nv_{key}", f"1 for the present {key}.", labels=[key])
+            for choice in choices:
+                gauge.add_metric([str(choice)], status[key] == choice)
+            yield gauge
+        labels = ["stage", "statistic"]
+        latency = GaugeMetricFamily("adaptive_nv_latency_seconds", "Over the latest batches.", labels=labels)
+        for stage in _STAGES:
+            for statistic, seconds in (status[f"{stage}_s"] or {}).items():
+                latency.add_metric([stage, statistic], seconds)
+        yield latency

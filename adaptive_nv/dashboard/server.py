@@ -1,0 +1,80 @@
+"""The page, its data, pause and resume, and Prometheus metrics, for this computer's browser alone."""
+
+import asyncio
+from importlib.resources import files
+from pathlib import Path
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from adaptive_nv.dashboard.feed import SPANS_S, Feed
+from adaptive_nv.dashboard.metrics import render_metrics
+from adaptive_nv.errors import InputError, RunFault
+
+_FEED = web.AppKey("feed", Feed)
+_LOOPBACK_NAMES = ("127.0.0.1", "localhost", "::1")
+_FILES = {
+    "/": ("index.html", "text/html"),
+    "/style.css": ("style.css", "text/css"),
+    "/chart.js": ("chart.js", "text/javascript"),
+    "/page.js": ("page.js", "text/javascript"),
+}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+    "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+def build_app(store: Path) -> web.Application:
+    app = web.Application(middlewares=[_own_page_only], client_max_size=1024)
+    app[_FEED] = Feed(store)
+    app.add_routes([web.get(path, _file) for path in _FILES])
+    app.add_routes([web.get("/state", _state), web.get("/metrics", _metrics)])
+    app.add_routes([web.post("/{action:pause|resume}", _command)])
+    return app
+
+
+@web.middleware
+async def _own_page_only(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Host stops a site whose name was rebound to this computer; Origin stops any other site's scripts."""
+    host = request.headers.get("Host", "")
+    # The port is left free, since an SSH tunnel may change it.
+    name, colon, port = host.rpartition(":")
+    if (name if colon and port.isdigit() else host).strip("[]").lower() not in _LOOPBACK_NAMES:
+        raise web.HTTPForbidden(text="The dashboard answers only at localhost.")
+    if request.headers.get("Origin", f"http://{host}") != f"http://{host}":
+        raise web.HTTPForbidden(text="The dashboard answers only its own page.")
+    response = await handler(request)
+    response.headers.update(_HEADERS)
+    return response
+
+
+async def _file(request: web.Request) -> web.Response:
+    name, content_type = _FILES[request.path]
+    body = (files("adaptive_nv.dashboard") / name).read_bytes()
+    return web.Response(body=body, content_type=content_type, charset="utf-8")
+
+
+async def _state(request: web.Request) -> web.Response:
+    span, feed = request.query.get("span", "all"), request.app[_FEED]
+    if span not in SPANS_S:
+        raise web.HTTPBadRequest(text=f"span must be one of {', '.join(SPANS_S)}")
+    live, history = await asyncio.gather(asyncio.to_thread(feed.live), asyncio.to_thread(feed.history, span))
+    return web.json_response(live | history)
+
+
+async def _metrics(request: web.Request) -> web.Response:
+    live = await asyncio.to_thread(request.app[_FEED].live)
+    return web.Response(body=render_metrics(live["status"]), headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+
+async def _command(request: web.Request) -> web.Response:
+    try:
+        await asyncio.to_thread(request.app[_FEED].command, request.match_info["action"])
+    except (InputError, RunFault) as error:
+        return web.Response(status=503, text=str(error))
+    return web.Response(status=204)
