@@ -33,7 +33,7 @@ class Instruments:
         self._retry: threading.Timer | None = None
 
     def count(self, batch: Batch, *, withhold: int = 0, poll_from: float = 1.0) -> Photons:
-        """Play a batch. After any failure the microwaves are off, and the next batch sets everything up again.
+        """Play a batch. After any failure the microwaves are off, and the next batch sets all up again.
 
         For the self-test, `withhold` shots are left out, and polling starts at a share of the expected time.
         """

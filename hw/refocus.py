@@ -29,7 +29,7 @@ def launcher(command: Sequence[str], folder: Path) -> Launch:
 
 
 class Refocuser:
-    """Compares the reference window with its level in focus: as calibrated, or after the last good refocus."""
+    """Compares the reference window with its level in focus: as calibrated, or as last refocused."""
 
     def __init__(
         self, config: RefocusConfig, launch: Launch, instruments: Instruments, in_focus: float | None

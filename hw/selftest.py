@@ -1,4 +1,4 @@
-"""The first-connection self-test: what only hardware can settle. It needs no calibration, and changes none."""
+"""The first-connection self-test: what only hardware can settle. It needs no calibration."""
 
 import cmath
 import math

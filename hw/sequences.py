@@ -11,7 +11,8 @@ CALIBRATION_SEQUENCES = ("bright", "dark", "rabi", "odmr")
 class Sequences:
     def __init__(self, config: Rack, pulser: Pulser) -> None:
         self._config, self._pulser = config, pulser
-        self.tau_max_s = int(config.sequence.tau_max_s / pulser.tau_step_s + 1e-6) * pulser.tau_step_s
+        steps = int(config.sequence.tau_max_s / pulser.tau_step_s + 1e-6)
+        self.tau_max_s = pulser.fit(Shot(0.0, gap_s=steps * pulser.tau_step_s)).gap_s
 
     def ramsey(self, pi_half_s: float, tau_s: float, phi_rad: float) -> Shot:
         gap_s = min(max(tau_s, self._pulser.tau_min_s), self.tau_max_s)
@@ -26,7 +27,7 @@ class Sequences:
         return self._fit(Shot(0.0, pulse_s))
 
     def _fit(self, shot: Shot) -> Shot:
-        """The duty cycle is kept by a longer wait. It leaves τ out, so that the overhead is the same at any τ."""
+        """A longer wait keeps the duty cycle. It leaves τ out, so the overhead is the same at any τ."""
         sequence, shot = self._config.sequence, self._pulser.fit(shot)
         on_s = shot.first_s + shot.second_s
         rest_s = on_s / self._config.limits.max_duty_cycle - on_s - sequence.laser_s

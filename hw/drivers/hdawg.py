@@ -41,7 +41,11 @@ class Hdawg:
         self._open_session, self._counting = open_session, counting
         # The registers outlive this process, and an old ticket must not vouch for a new batch.
         self._ticket = secrets.randbelow(2**30)
-        self.close()
+        self._device: Any = None
+        self._outputs_on = False
+        # What is loaded: the size of a Ramsey waveform, and the lengths of a Ramsey and a single pulse.
+        self._half_samples = 0
+        self._pulses_s: dict[bool, float] = {}
 
     def connect(self) -> None:
         with blamed(self.name, f"connect_device at {self._config.host}:{self._config.port}"):
@@ -61,7 +65,7 @@ class Hdawg:
         return Shot(
             math.ceil(shot.relax_s / program.CYCLE_S - 1e-6) * program.CYCLE_S,
             program.samples(shot.first_s) / program.SAMPLE_RATE_HZ,
-            round(shot.gap_s / self.tau_step_s) * self.tau_step_s,
+            round(shot.gap_s / self.tau_step_s) * program.SAMPLE_STEP / program.SAMPLE_RATE_HZ,
             program.samples(shot.second_s) / program.SAMPLE_RATE_HZ,
             math.radians(degrees),
         )
@@ -112,10 +116,7 @@ class Hdawg:
         self.write({"sigouts/0/on": 0, "sigouts/1/on": 0, "awgs/0/enable": 0, **marks})
 
     def close(self) -> None:
-        self._device: Any = None
-        self._half_samples = 0
-        self._pulses_s: dict[bool, float] = {}
-        self._outputs_on = False
+        self._device, self._half_samples = None, 0
 
     def write(self, nodes: Mapping[str, float]) -> None:
         """Set nodes in order, in one round trip."""

@@ -77,7 +77,7 @@ def command_table(schema: dict[str, Any], *, invert_q: bool) -> CommandTable:
 
 
 def envelopes(shot: Shot, amplitude: float) -> Waveforms:
-    """A first pulse ends its waveform and a second begins its own, so the zeros between them are exactly τ."""
+    """A first pulse ends its waveform and a second begins its own, so the zeros between them are τ."""
 
     def pulse(length_s: float, slot_s: float) -> np.ndarray:
         return amplitude * (np.arange(slot_samples(slot_s)) < samples(length_s))
@@ -89,5 +89,5 @@ def envelopes(shot: Shot, amplitude: float) -> Waveforms:
         waves = {_SINGLE_WAVE: pulse(shot.first_s, MAX_PULSE_S)[::-1]}
     waveforms = Waveforms()
     for index, wave in waves.items():
-        waveforms[index] = (wave, wave)
+        waveforms.assign_waveform(index, wave, wave)
     return waveforms

@@ -52,11 +52,8 @@ class PulseStreamer:
         self._laser_on = False
 
     def fit(self, shot: Shot) -> Shot:
-        return Shot(
-            _whole_chunks(_ns(shot.relax_s)) / 1e9,
-            *(_ns(time_s) / 1e9 for time_s in (shot.first_s, shot.gap_s, shot.second_s)),
-            shot.phase_rad,
-        )
+        first_s, gap_s, second_s = (_ns(t) / 1e9 for t in (shot.first_s, shot.gap_s, shot.second_s))
+        return Shot(_whole_chunks(_ns(shot.relax_s)) / 1e9, first_s, gap_s, second_s, shot.phase_rad)
 
     def period_s(self, shot: Shot) -> float:
         return self._laser_ns(shot)[1] / 1e9

@@ -10,6 +10,7 @@ from typing import Any
 
 from adaptive_nv.hw.assembly import Vendors, assemble, hardware_extra
 from adaptive_nv.hw.config import HdawgConfig, RackConfig, Sr400Config, TaggerConfig
+from adaptive_nv.hw.instruments import Instruments
 from adaptive_nv.hw.rack import RackRig
 from adaptive_nv.hw.refocus import Launch, launcher
 from adaptive_nv.sim.emulators.pulse_streamer import EmulatedPulseStreamer
@@ -23,6 +24,16 @@ _RELEASE_S = 5.0
 
 def _never(*_: object) -> Any:
     raise AssertionError("an emulated rack must not reach a vendor's library")
+
+
+class EmulatedRig(RackRig):
+    def __init__(self, config: RackConfig, instruments: Instruments, launch: Launch, table: Table) -> None:
+        super().__init__(config, instruments, launch, emulated=True)
+        self._table = table
+
+    @property
+    def true_frequency_hz(self) -> float:
+        return self._table.resonance_hz - self._kept.values.drive_hz
 
 
 class Bench:
@@ -42,7 +53,7 @@ class Bench:
             }
         )
         instruments = assemble(rewired, self._vendors, self.table)
-        self.rig = stack.enter_context(RackRig(rewired, instruments, self._refocus(), emulated=True))
+        self.rig = stack.enter_context(EmulatedRig(rewired, instruments, self._refocus(), self.table))
         self.table.batches, self.table.faults = 0, config.emulator.faults
 
     def _emulate_pulser(self) -> dict[str, Any]:
@@ -96,7 +107,7 @@ def emulated_bench(config: RackConfig, shift_hz: float = 0.0, seed: int | None =
 
 
 @contextmanager
-def emulated_rig(config: RackConfig, shift_hz: float = 0.0, seed: int | None = None) -> Iterator[RackRig]:
-    """The spin is the same at every start, with its resonance moved by `shift_hz`. `seed` fixes the shot noise."""
+def emulated_rig(config: RackConfig, shift_hz: float = 0.0, seed: int | None = None) -> Iterator[EmulatedRig]:
+    """The same spin at every start, with its resonance moved by `shift_hz`. `seed` fixes the shot noise."""
     with emulated_bench(config, shift_hz, seed) as bench:
         yield bench.rig

@@ -52,7 +52,7 @@ class EmulatedHdawg:
 
     def open_session(self, host: str, port: int) -> Session:
         """The real toolkit on an emulated connection. `host` and `port` are never contacted."""
-        self._server = DataServer(self._serial, self.nodes, self._write, self._table.sleep)
+        self._server: Any = DataServer(self._serial, self.nodes, self._write, self._table.sleep)
         return Session("127.0.0.1", connection=self._server)
 
     def _strike(self, kind: str) -> None:

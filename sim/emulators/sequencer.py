@@ -30,7 +30,7 @@ class Program(NamedTuple):
 
 
 def read_program(elf: bytes) -> Program:
-    section = ELFFile(io.BytesIO(elf)).get_section_by_name(".c")
+    section: Any = ELFFile(io.BytesIO(elf)).get_section_by_name(".c")
     code = re.sub("//.*", "", section.data().decode())
     assignment = r"assignWaveIndex\(1, placeholder\((\d+)\), 2, placeholder\(\1\), (\d+)\);"
     wave_samples = {int(index): int(samples) for samples, index in re.findall(assignment, code)}

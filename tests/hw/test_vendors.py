@@ -1,0 +1,121 @@
+"""What the drivers and emulators assume, against the vendors' own documents and packages."""
+
+import inspect
+import json
+import re
+from pathlib import Path
+
+import pytest
+from zhinst.core import compile_seqc
+
+from adaptive_nv.hw.config import SequenceConfig
+from adaptive_nv.hw.drivers import hdawg_program
+from adaptive_nv.records import Setting
+from adaptive_nv.sim.emulators import time_tagger
+from adaptive_nv.sim.emulators.data_server import NODES, WAVES, DataServer
+from tests.support.racks import HDAWG, TAGGER, TUNED, bench, per_shot
+
+NODE_DOCUMENT = Path(__file__).parents[3] / "shared" / "instruments" / "nodedoc_hdawg.json"
+BATCH = Setting(1e-6, 0.0, 1_000_000)
+
+
+@pytest.fixture(scope="module")
+def documented():
+    if not NODE_DOCUMENT.exists():
+        pytest.skip(f"the vendor's node document is not at {NODE_DOCUMENT}")
+    nodes = json.loads(NODE_DOCUMENT.read_text(encoding="utf-8"))
+    return {path.lower().split("/", 2)[2]: node for path, node in nodes.items()}
+
+
+def test_the_emulator_accepts_only_documented_nodes_and_values(documented):
+    for path, node in NODES.items():
+        vendors = documented[path]
+        assert vendors["Type"].split()[0] == node.type.split()[0], path
+        assert ("Write" in vendors["Properties"]) == node.writable, path
+        if node.writable and "Options" in vendors:
+            assert set(node.allowed) <= set(map(int, vendors["Options"])), path
+
+
+def test_the_driver_works_on_the_vendors_node_tree_and_means_what_it_sets(tmp_path, documented, monkeypatch):
+    own = DataServer.listNodesJSON
+    tree = json.dumps(
+        {f"/dev8000/{path}": node | {"Node": f"/dev8000/{path}"} for path, node in documented.items()}
+    )
+    monkeypatch.setattr(
+        DataServer, "listNodesJSON", lambda s, path: tree if path == "/dev8000/*" else own(s, path)
+    )
+    with bench(tmp_path, HDAWG) as b:
+        b.rig.configure(TUNED)
+        assert per_shot(b.rig.measure(BATCH)) == pytest.approx(0.0207, rel=0.05)
+        nodes = dict(b.pulser.nodes)
+    assert all(path in documented or path.startswith(WAVES) for path in nodes)
+    for path, meaning in {
+        "cnts/0/mode": '"gated"',
+        "cnts/0/inputselect": "Input 1",
+        "cnts/0/gateselect": "AWG Trigger 1",
+        "cnts/1/gateselect": "AWG Trigger 2",
+        "triggers/out/0/source": "AWG Trigger 3",
+        "triggers/out/1/source": "AWG Trigger 4",
+        "awgs/0/outputs/0/modulation/mode": "Sine Generator signal 0",
+        "awgs/0/outputs/1/modulation/mode": "Sine Generator signal 1",
+    }.items():
+        assert meaning in documented[path]["Options"][str(nodes[path])], path
+
+
+@pytest.mark.parametrize("counting", [True, False])
+@pytest.mark.parametrize("pi_half_s", [2e-9, 31.3e-9, 500e-9])
+@pytest.mark.parametrize(("delay_s", "laser_s"), [(25e-9, 2e-6), (777e-9, 100e-6)])
+def test_programs_compile_without_warnings(counting, pi_half_s, delay_s, laser_s):
+    windows = {
+        "signal_delay": delay_s,
+        "signal": 271e-9,
+        "reference_delay": delay_s + 291e-9,
+        "reference": 25e-9,
+    }
+    sequence = SequenceConfig(laser=laser_s, **windows)
+    code = hdawg_program.source_code(sequence, hdawg_program.slot_samples(pi_half_s), counting=counting)
+    assert compile_seqc(code, "HDAWG4", "CNT", 0, samplerate=2.4e9)[1]["messages"] == ""
+
+
+def test_settings_and_sequences_change_without_recompiling(tmp_path):
+    with bench(tmp_path, HDAWG) as b:
+        b.rig.measure(BATCH)
+        before = b.pulser.compilations
+        for n in range(1, 20):
+            b.rig.measure(Setting(n * 0.4e-6, n, n * 1000, n * 1e3))
+            b.rig.measure(BATCH, "rabi", pulse_s=n * 50e-9)
+        assert b.pulser.compilations == before
+
+
+@pytest.mark.parametrize("counter", ['"time-tagger"\nserial = "X"', '"sr400"\nresource = "GPIB0::23::INSTR"'])
+def test_the_hdawg_drives_the_other_counters(tmp_path, counter):
+    edits = ('"hdawg-cnt"', counter), ("trigger_input = 1", ""), ("level_v = 1.0", "")
+    with bench(tmp_path, HDAWG, *edits) as b:
+        b.rig.configure(TUNED)
+        assert per_shot(b.rig.measure(BATCH, "dark")) == pytest.approx(0.0202, rel=0.04)
+
+
+def test_the_pulse_streamer_prints_nothing_and_ignores_a_web_proxy(tmp_path, capfd, monkeypatch):
+    monkeypatch.setenv("http_proxy", "unusable://proxy")
+    monkeypatch.setenv("no_proxy", "")
+    with bench(tmp_path, TAGGER) as b:
+        assert b.rig.measure(BATCH).photons > 0
+    assert capfd.readouterr().out == ""
+
+
+def test_the_time_tagger_stand_in_has_the_vendors_names_and_arguments():
+    vendor = pytest.importorskip("Swabian.TimeTagger")
+    pairs = [
+        (time_tagger.Tagger, vendor.TimeTagger, ("setTriggerLevel", "sync", "getOverflowsAndClear")),
+        (time_tagger.Histogram, vendor.Histogram, ("__init__", "clear", "getData")),
+        (time_tagger.Countrate, vendor.Countrate, ("__init__", "getCountsTotal")),
+        (time_tagger.EmulatedTaggerLibrary, vendor, ("createTimeTagger", "freeTimeTagger")),
+    ]
+    for ours, theirs, names in pairs:
+        for name in names:
+            function = getattr(theirs, name)
+            declared = [each for each in inspect.signature(function).parameters if each != "self"]
+            if "args" in declared:
+                declared = re.findall(r":param (\w+):", function.__doc__)
+            used = list(inspect.signature(getattr(ours, name)).parameters)[1:]
+            assert declared[: len(used)] == used, name
