@@ -61,7 +61,7 @@ class Acquisition:
         self._stale = True
 
     async def step(self, goal: Goal | None) -> None:
-        """Top the pipeline up towards the goal, if there is one, and take one reply or one try at recovery."""
+        """Top the pipeline up towards the goal, if any; then take one reply, or one try at recovery."""
         try:
             if self._interruption or self._stale:
                 await self._reconnect()

@@ -70,9 +70,9 @@ class StoreReader:
             yield self._columns(chunk)
             first_id = chunk[-1][0] + 1
 
-    def overview(self, points: int = 2000) -> Columns:
+    def overview(self, points: int = 2000, first_id: int = 0) -> Columns:
         """About `points` batches, evenly spread, in a time that does not grow with the run."""
-        spans = np.array(list(self._id_spans()), dtype=np.int64).reshape(-1, 2)
+        spans = np.array(list(self._id_spans(first_id)), dtype=np.int64).reshape(-1, 2)
         ends = np.cumsum(spans[:, 1] - spans[:, 0] + 1)
         places = np.linspace(1, ends[-1], points).round().astype(np.int64) if len(ends) else ends
         span = np.searchsorted(ends, places)
@@ -102,11 +102,13 @@ class StoreReader:
         """The results of point measurements, in order."""
         return [event.data for event in self.events("measurement")]
 
-    def _id_spans(self) -> Iterator[tuple[int, int]]:
+    def _id_spans(self, first_id: int) -> Iterator[tuple[int, int]]:
         """Ids leap at each start of the daemon, and are nearly consecutive in between."""
         bounds = sorted({0, self.totals.last_id, *(event.after_id for event in self.events("start"))})
         for after_id, last_id in pairwise(bounds):
-            yield self._query("SELECT min(id) FROM batches WHERE id > ?", after_id)[0][0], last_id
+            if last_id >= first_id:
+                query = "SELECT min(id) FROM batches WHERE id >= ?"
+                yield self._query(query, max(after_id + 1, first_id))[0][0], last_id
 
     def _columns(self, rows: list[Any]) -> Columns:
         *numbers, envs = zip(*rows, strict=True) if rows else [()] * (len(_NUMBERS) + 1)

@@ -34,7 +34,7 @@ class Recorder:
         self._minute, self._notes = 0.0, Counter[str]()
 
     def take(self, reply: Counted) -> Batch:
-        """Update the estimate and store the batch; an impossible one raises ValueError and changes nothing."""
+        """Absorb and store a batch. An impossible one raises ValueError and changes nothing."""
         controller, counts, utc = self.controller, reply.counts, time.time()
         duration_s = controller.rig.duration_s(counts.setting)
         time_s = controller.time_s + self.clock.step_s(counts, duration_s, utc)

@@ -38,7 +38,7 @@ from adaptive_nv.wire.link import RigLink
 from adaptive_nv.wire.sockets import Channel, address, bound, run_async
 
 Companion = Callable[[Daemon], AbstractAsyncContextManager[Any]]
-"""Entered before the first batch and left at the end. It shares the loop, so each of its steps must be short."""
+"""Entered before the first batch and left at the end. It shares the loop, so its steps must be short."""
 
 TICK_S = 0.25
 PROGRESS_EVERY_S = 10.0

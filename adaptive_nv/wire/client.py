@@ -84,7 +84,7 @@ class Client:
         around_hz: float | None = None,
         width_hz: float | None = None,
     ) -> Result:
-        """Estimate afresh until locked to `target_std_hz`, or for `max_time_s` of sensing (60 s if not given).
+        """Estimate afresh until locked to `target_std_hz`, or for `max_time_s` of sensing (by default 60).
 
         The daemon stores the result under the tag (text, a number or a tuple of those), then idles.
         """

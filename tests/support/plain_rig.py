@@ -16,7 +16,7 @@ INFO = {
 class PlainRig:
     """An ideal spin on a simulated clock, served from a thread.
 
-    `tamper(reply)` returns the messages to send in its place, as maps or bytes. Without it the socket is a REP.
+    `tamper(reply)` gives the maps or bytes to send instead. Without it the socket is a REP.
     """
 
     def __init__(self, frequency_hz=3.3e6, tamper=None, endpoint="tcp://127.0.0.1:*", **info):

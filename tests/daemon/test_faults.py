@@ -1,0 +1,96 @@
+"""A rig that misbehaves, falls silent or restarts."""
+
+import random
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+
+from adaptive_nv.daemon.service import run_daemon
+from adaptive_nv.errors import RunFault
+from tests.support.daemons import config_for, events, running, stored, until
+from tests.support.plain_rig import PlainRig
+
+
+def assert_stored_as_played(path, rig):
+    batches = stored(path)
+    assert len(set(rig.ids)) == len(rig.ids)
+    assert (np.diff(batches["id"]) > 0).all() and (np.diff(batches["time_s"]) > 0).all()
+    for name in ("photons", "tau_s", "phi_rad", "repetitions"):
+        assert batches[name].tolist() == [rig.played[id][name] for id in batches["id"]]
+    return batches
+
+
+def test_a_plain_rep_rig_is_measured_and_every_batch_stored(tmp_path):
+    with PlainRig(6.2e6) as rig:
+        result = run_daemon(config_for(tmp_path / "run.db", rig.endpoint, sensing_time_s=3.0))
+    batches = assert_stored_as_played(tmp_path / "run.db", rig)
+    assert result["status"] == "locked" and abs(result["frequency_hz"] - 6.2e6) < 5 * result["std_hz"] < 50e3
+    assert result["batches"] == len(rig.ids) == len(batches["id"])
+    assert result["sensing_time_s"] == pytest.approx(batches["duration_s"].sum())
+    assert 2.999 < result["sensing_time_s"] < 3.001 + batches["duration_s"][-1]
+    assert [path.name for path in tmp_path.iterdir()] == ["run.db"]
+
+
+def test_a_rig_that_drops_repeats_garbles_and_refuses(tmp_path):
+    rng, spoiled, held = random.Random(3), set(), []
+
+    def tamper(reply):
+        late, held[:] = list(held), []
+        if rng.random() < 0.75:
+            return [*rng.choice([[reply], [reply], [reply, reply], [reply | {"id": 2**52}, reply]]), *late]
+        spoiled.add(reply["id"])
+        if rng.random() < 0.05:
+            held.append(reply)
+            return []
+        busy = {"type": "error", "id": reply["id"], "message": "busy", "retry": True}
+        impossible = [{"photons": -3}, {"photons": 10**9}, {"tau_s": float("nan")}, {"repetitions": 0}]
+        return [rng.choice([b"\xc1\x00", b"", busy, *(reply | change for change in impossible)])]
+
+    with PlainRig(2.4e6, tamper) as rig:
+        result = run_daemon(config_for(tmp_path / "run.db", rig.endpoint, sensing_time_s=3.0))
+    batches = assert_stored_as_played(tmp_path / "run.db", rig)
+    assert result["status"] == "locked" and abs(result["frequency_hz"] - 2.4e6) < 5 * result["std_hz"] < 100e3
+    assert len(spoiled) > 50 and not spoiled & set(batches["id"])
+    assert len(batches["id"]) > 0.95 * (len(rig.ids) - len(spoiled))
+
+
+def test_the_next_setting_waits_at_the_rig_and_never_a_third(tmp_path):
+    held, depths = [], []
+
+    def answer_one_behind(reply):
+        held.append(reply)
+        depths.append(len(held))
+        return [held.pop(0)] if len(held) == 2 and len(depths) < 50 else []
+
+    with PlainRig(tamper=answer_one_behind) as rig, running(config_for(tmp_path / "run.db", rig.endpoint)):
+        until(lambda: sum(request["type"] == "hello" for request in rig.requests) > 1)
+        assert [request["type"] for request in rig.requests[1:52]] == ["measure"] * 50 + ["hello"]
+
+
+def test_a_lasting_error_ends_the_run_with_its_message(tmp_path):
+    def fail_later(reply):
+        error = {"type": "error", "id": reply["id"], "message": "amplifier tripped", "retry": False}
+        return [reply if reply["id"] <= 20 else error]
+
+    with PlainRig(tamper=fail_later) as rig, pytest.raises(RunFault, match="amplifier tripped"):
+        run_daemon(config_for(tmp_path / "run.db", rig.endpoint))
+    assert len(stored(tmp_path / "run.db")["id"]) == 20
+    assert "amplifier tripped" in events(tmp_path / "run.db", "end")[0].message
+
+
+def test_a_rig_that_restarts_with_another_drive_is_followed(tmp_path):
+    path = tmp_path / "run.db"
+    with ExitStack() as power:
+        first = power.enter_context(PlainRig(3e6, drive_hz=2.87e9))
+        with running(config_for(path, first.endpoint, drift_hz_per_sqrt_s=10e3)) as client:
+            until(lambda: client.status().sensing_time_s > 2)
+            power.close()
+            gone = until(lambda: (status := client.status()).state == "waiting" and status)
+            assert "does not answer" in gone.waiting_for and gone.age_s > 0.5
+            assert gone.std_hz > 1.2 * stored(path)["std_hz"][-1]
+            second = power.enter_context(PlainRig(2e6, endpoint=first.endpoint, drive_hz=2.871e9))
+            until(lambda: client.status().sensing_time_s > gone.sensing_time_s + 3)
+            result = client.stop()
+    assert abs(result.frequency_hz - 3e6) < 50e3 and not set(first.ids) & set(second.ids)
+    assert set(stored(path)["drive_hz"]) == {2.87e9, 2.871e9}
