@@ -48,6 +48,9 @@ class Rig(ABC):
     def idle(self) -> None:  # noqa: B027
         """Switch the microwaves off. The next `measure` switches them on again."""
 
+    def interrupt(self) -> None:  # noqa: B027
+        """Cut the present batch short. Called from another thread, when the server is ending."""
+
     def close(self) -> None:
         """Go safe and let go of the instruments."""
         self.idle()

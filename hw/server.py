@@ -87,6 +87,8 @@ class _Server:
     def close(self) -> None:
         self._drop_waiting()
         self._worker.submit(self._player.idle)
+        if self._jobs:
+            self._player.rig.interrupt()
         self._worker.shutdown()
         self._send_finished()
 

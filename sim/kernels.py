@@ -13,7 +13,7 @@ Floats = NDArray[np.float64]
 Complexes = NDArray[np.complex128]
 
 # Where the response to an edge is cut into steps, in time constants. Beyond the last it has settled.
-_CUTS = (0.25, 0.55, 0.9, 1.35, 1.9, 2.7, 3.8, 5.5, 9.0)
+_CUTS = (0.9, 2.2, 4.5, 9.0)
 # The entries of the `spin` array.
 T2_STAR, PREPARATION, TILT, RISE, ECHO_RE, ECHO_IM, ECHO_DELAY, Q_GAIN, Q_SKEW = range(9)
 
@@ -45,8 +45,8 @@ def _with_echo(durations_s: Floats, rabi_hz: Complexes, spin: Floats) -> tuple[F
 
 @njit(cache=True)
 def _with_rise(lengths_s: Floats, levels_hz: Complexes, rise_s: float) -> tuple[Floats, Complexes]:
-    """A one-pole low-pass, as steps that each hold their exact mean."""
-    room = len(lengths_s) * (len(_CUTS) + 1)
+    """A one-pole low-pass, as pairs of steps that keep its area and first moment: right to fourth order."""
+    room = len(lengths_s) * (2 * len(_CUTS) + 1)
     steps_s, means_hz = np.empty(room), np.empty(room, np.complex128)
     size, now_hz = 0, 0j
     for k in range(len(lengths_s)):
@@ -55,9 +55,13 @@ def _with_rise(lengths_s: Floats, levels_hz: Complexes, rise_s: float) -> tuple[
             step_s = min(cut * rise_s, lengths_s[k]) - start_s
             if step_s <= 0 or now_hz == level_hz:
                 break
-            moved_hz = (now_hz - level_hz) * math.expm1(-step_s / rise_s)
-            steps_s[size], means_hz[size] = step_s, level_hz - moved_hz * rise_s / step_s
-            size, start_s, now_hz = size + 1, start_s + step_s, now_hz + moved_hz
+            ratio, left_hz = rise_s / step_s, now_hz - level_hz
+            gone = -math.expm1(-1 / ratio)
+            mean_hz = level_hz + left_hz * ratio * gone
+            slope_hz = 4 * left_hz * ratio * (gone * (ratio + 0.5) - 1)
+            steps_s[size : size + 2] = step_s / 2
+            means_hz[size], means_hz[size + 1] = mean_hz - slope_hz, mean_hz + slope_hz
+            size, start_s, now_hz = size + 2, start_s + step_s, now_hz - left_hz * gone
         if lengths_s[k] > start_s * (1 + 1e-9):
             steps_s[size], means_hz[size] = lengths_s[k] - start_s, level_hz
             size, now_hz = size + 1, level_hz

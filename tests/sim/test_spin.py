@@ -58,7 +58,7 @@ def test_ramsey_agrees_with_qutip(name, lines, tau_s, phi_rad, frequency_hz):
     rabi_hz = np.array([1, 0, np.exp(-1j * spin.phi_sign * phi_rad)]) / (4 * spin.pi_half_s)
     wanted = solved_by_qutip(spin, durations_s, rabi_hz, frequency_hz, lines)
     assert abs(wanted) > 0.05
-    assert spin.ramsey(tau_s, phi_rad, frequency_hz) == pytest.approx(wanted, abs=1e-3)
+    assert spin.ramsey(tau_s, phi_rad, frequency_hz) == pytest.approx(wanted, abs=3e-4)
 
 
 def test_any_segments_agree_with_qutip():
@@ -67,7 +67,7 @@ def test_any_segments_agree_with_qutip():
     durations_s = rng.uniform(1e-9, 30e-9, 12)
     rabi_hz = rng.normal(size=12) * 6e6 + 6e6j * rng.normal(size=12)
     wanted = solved_by_qutip(spin, durations_s, rabi_hz, 3e6, [(0, 1)])
-    assert spin.play(durations_s, rabi_hz, 3e6) == pytest.approx(wanted, abs=1e-3)
+    assert spin.play(durations_s, rabi_hz, 3e6) == pytest.approx(wanted, abs=3e-4)
 
 
 @pytest.mark.parametrize("t2_star_s", [0.5e-6, 5.4e-6])

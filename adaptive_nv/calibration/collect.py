@@ -1,0 +1,90 @@
+"""Collecting a training set, in sweeps that each begin with a check of the rig."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from adaptive_nv.calibration.drift import Levels, detuning_for, find_zero
+from adaptive_nv.calibration.journal import Journal
+from adaptive_nv.calibration.probe import Point, Progress, no_progress, play
+from adaptive_nv.records import Counts, RigInfo, Setting
+from adaptive_nv.wire.link import RigLink
+
+_SWEEP_ROWS, _SWEEP_S = 64, 300.0
+_LEAST_SWEEP_ROWS, _LEAST_SWEEPS = 16, 8
+_CHECK_SHARE, _LEAST_CHECK_S = 0.04, 1.0
+"""Of a sweep's sensing time, for each of the two checks."""
+_FIRST_FRINGE_CHECKS = 10
+_DRIFTING_HASTE = 4.0
+"""Once the zero is seen to drift, sweeps get this much shorter."""
+
+
+async def collect(link: RigLink, journal: Journal, points: int, progress: Progress = no_progress) -> None:
+    """Add rows until the journal holds `points` of them."""
+    state, levels = journal.state, Levels()
+    state.plan.check(link.info.rig, points)
+    if journal.rows >= points:
+        return
+    settings = state.plan.settings(link.info.rig, points)
+    sweep_rows, check_s = _pace(link.info.rig, settings)
+    progress(journal.rows, points)
+    if state.zero is None:
+        state.zero = await find_zero(link, _FIRST_FRINGE_CHECKS * check_s)
+    else:
+        await state.zero.check(link, check_s, resumed=True)
+    while True:
+        journal.save_state()
+        offset_hz = state.zero.offset_hz if state.zero else 0.0
+        await levels.check(link, check_s, offset_hz)
+        rows = settings[journal.rows : journal.rows + sweep_rows]
+        await _sweep(link, journal, rows, offset_hz, lambda: progress(journal.rows, points))
+        if journal.rows >= points:
+            return
+        if state.zero:
+            await state.zero.check(link, check_s)
+            if state.zero.drifting:
+                sweep_rows, check_s = _pace(link.info.rig, settings, _DRIFTING_HASTE)
+
+
+def _pace(rig: RigInfo, settings: Sequence[Setting], haste: float = 1.0) -> tuple[int, float]:
+    """The rows of a sweep, and the sensing time of a check."""
+    row_s = sum(map(rig.duration_s, settings)) / len(settings)
+    rows = min(
+        max(_SWEEP_ROWS, int(_SWEEP_S / row_s)), max(len(settings) // _LEAST_SWEEPS, _LEAST_SWEEP_ROWS)
+    )
+    check_s = max(_CHECK_SHARE * rows * row_s / haste**0.5, _LEAST_CHECK_S)
+    return max(int(rows / haste), _LEAST_SWEEP_ROWS), check_s
+
+
+async def _sweep(
+    link: RigLink,
+    journal: Journal,
+    settings: Sequence[Setting],
+    offset_hz: float,
+    advance: Callable[[], None],
+) -> None:
+    sweep, info = journal.next_sweep, link.info
+    journal.next_sweep += 1
+    for done, setting in enumerate(settings, 1):
+        detuning_hz = detuning_for(link, setting.detuning_hz - offset_hz)
+        counts = await play(link, Point(setting._replace(detuning_hz=detuning_hz)))
+        journal.append({"sweep": sweep} | _row(counts, link.info.rig, offset_hz))
+        advance()
+        # A new hello means that the rig has refocused or restarted, so it is time to check it again.
+        if link.info is not info and done >= _LEAST_SWEEP_ROWS:
+            return
+
+
+def _row(counts: Counts, rig: RigInfo, offset_hz: float) -> dict[str, Any]:
+    played = counts.setting
+    row = {
+        "tau_s": played.tau_s,
+        "phi_rad": played.phi_rad,
+        "frequency_hz": played.detuning_hz + offset_hz,
+        "repetitions": played.repetitions,
+        "photons": counts.photons,
+        "pi0": rig.pi0,
+        "pi1": rig.pi1,
+    }
+    if counts.reference_photons is not None and rig.pi_ref is not None:
+        row |= {"reference_photons": counts.reference_photons, "pi_ref": rig.pi_ref}
+    return row | {f"env_{name}": value for name, value in (counts.env or {}).items() if name.isprintable()}

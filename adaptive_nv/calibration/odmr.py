@@ -1,0 +1,72 @@
+"""Pulsed ODMR: roughly where the resonance is."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from adaptive_nv.calibration.fitting import FitFailed, Trace, Value, best_fit, flat_chi2
+from adaptive_nv.calibration.probe import Point, Progress, Scan, no_progress
+from adaptive_nv.models.base import Floats
+from adaptive_nv.records import Setting
+from adaptive_nv.wire.link import RigLink
+
+_STEP_HZ = 400e3
+_MIN_POINTS, _MAX_POINTS = 41, 1001
+_WORST_STD_HZ = 400e3
+
+
+class Odmr(NamedTuple):
+    resonance_hz: Value
+    pulse_s: float
+    """The length of pulse that gives a line this wide."""
+    trace: Trace
+
+
+async def measure_odmr(
+    link: RigLink, centre_hz: float, span_hz: float, repetitions: int, progress: Progress = no_progress
+) -> Odmr:
+    points = int(np.clip(span_hz / _STEP_HZ + 1, _MIN_POINTS, _MAX_POINTS))
+    drives_hz = centre_hz + np.linspace(-span_hz / 2, span_hz / 2, points)
+    scan = Scan(link, [Point(Setting(0, 0, repetitions), "odmr", drive_hz=float(f)) for f in drives_hz])
+    return await scan.until(lambda: fit_odmr(Trace(drives_hz, *scan.rates())), progress)
+
+
+def _flipped(offset_mhz: Floats, pulse_us: float, area: float) -> Floats:
+    """Rabi's formula for a pulse of `area` half turns, over the square of that area."""
+    return np.sinc(np.hypot(area / 2, offset_mhz * pulse_us)) ** 2
+
+
+def fit_odmr(trace: Trace) -> Odmr:
+    """`trace` has the signal against the drive in Hz."""
+    middle_hz, level = trace.x.mean(), np.abs(trace.y).mean() or 1.0
+
+    def curve(drive_hz: Floats, x: Floats) -> Floats:
+        centre_mhz, pulse_us, area, base, depth = x
+        return level * (base - depth * _flipped((drive_hz - middle_hz) / 1e6 - centre_mhz, pulse_us, area))
+
+    fit = best_fit(
+        # The shape hardly depends on the area, which a loose prior keeps near a half turn.
+        lambda x: np.append((curve(trace.x, x) - trace.y) / trace.error, (x[2] - 1) / 0.3),
+        _starts((trace.x - middle_hz) / 1e6, trace.y / level),
+    )
+    trace = trace._replace(curve=lambda drive_hz: curve(drive_hz, fit.x))
+    resonance_hz = Value(float(middle_hz + fit.x[0] * 1e6), fit.std(0) * 1e6)
+    if not fit.beats(flat_chi2(trace)):
+        raise FitFailed("ODMR shows no resonance; check the focus and the microwaves, or widen --span", trace)
+    if resonance_hz.std > _WORST_STD_HZ or not trace.x.min() < resonance_hz.value < trace.x.max():
+        raise FitFailed("the ODMR line is not clearly inside the scan; widen --span", trace)
+    return Odmr(resonance_hz, abs(fit.x[1]) * 1e-6, trace)
+
+
+def _starts(offsets_mhz: Floats, signal: Floats) -> list[list[float]]:
+    """The best few matches among lines of many widths, at every point of the scan."""
+    matches = []
+    for pulse_us in np.geomspace(0.015, 2.0, 15):
+        for area in (1.0, 1.5):
+            shapes = _flipped(offsets_mhz - offsets_mhz[:, None], pulse_us, area)
+            centred = shapes - shapes.mean(axis=1, keepdims=True)
+            depths = -(centred @ signal) / (powers := np.sum(centred**2, axis=1))
+            k = np.argmax(gains := np.maximum(depths, 0) ** 2 * powers)
+            base = signal.mean() + depths[k] * shapes[k].mean()
+            matches.append((gains[k], [offsets_mhz[k], pulse_us, area, base, depths[k]]))
+    return [start for _, start in sorted(matches, reverse=True)[:4]]

@@ -1,0 +1,104 @@
+"""The photons a shot from the bright and dark states, and from the reference window."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from adaptive_nv.calibration.fitting import FitFailed, Value
+from adaptive_nv.calibration.probe import Point, Progress, Scan, no_progress, round_shots
+from adaptive_nv.errors import InputError
+from adaptive_nv.records import Setting
+from adaptive_nv.wire.link import RigLink
+
+_PAIRS = 4
+"""Bright and dark batches in each pass, shuffled so that a drift falls on both."""
+_PASS_S, _MAX_PASSES = 4.0, 30
+_LEAST_CONTRAST_STDS = 6.0
+_OFF_RESONANCE = 0.015
+"""A detuning times the π/2 length beyond which a π pulse fails more than 0.4% of the time."""
+
+
+class Readout(NamedTuple):
+    pi0: Value
+    pi1: Value
+    pi_ref: Value | None
+
+    @property
+    def contrast(self) -> Value:
+        return Value(self.pi0.value - self.pi1.value, float(np.hypot(self.pi0.std, self.pi1.std)))
+
+    def values(self) -> dict[str, float]:
+        """As `configure` takes them."""
+        return {name: level.value for name, level in self._asdict().items() if level is not None}
+
+
+def can_measure_readout(link: RigLink) -> bool:
+    return {"bright", "dark"} <= set(link.info.sequences)
+
+
+async def measure_readout(
+    link: RigLink,
+    *,
+    precision: float = 0.01,
+    pass_s: float = _PASS_S,
+    passes: int = _MAX_PASSES,
+    detuning_hz: float = 0.0,
+    progress: Progress = no_progress,
+) -> Readout:
+    """Measure until π0 − π1 is known to `precision` of itself, or the passes are used up."""
+    scan = _scan(link, ("bright", "dark"), pass_s, detuning_hz)
+    for done in range(1, passes + 1):
+        await scan.add_pass()
+        readout = Readout(_level(scan, slice(0, None, 2)), _level(scan, slice(1, None, 2)), _reference(scan))
+        contrast = readout.contrast
+        if contrast.std <= precision * abs(contrast.value):
+            break
+        progress(done, min(passes, done * (contrast.std / (precision * contrast.value + 1e-30)) ** 2))
+    if abs(contrast.value) < _LEAST_CONTRAST_STDS * contrast.std:
+        raise FitFailed(
+            f"the bright and dark states cannot be told apart: {readout.pi0.value:.4g} "
+            f"and {readout.pi1.value:.4g} photons a shot"
+        )
+    return readout
+
+
+async def recalibrate_readout(link: RigLink, frequency_hz: float | None = None) -> None:
+    """Measure π0, π1 and the reference afresh, and have the rig keep them. A failure changes nothing.
+
+    The dark state takes a π pulse on resonance. Where `frequency_hz`, the resonance minus the drive, is
+    unknown or out of the pulse's reach, only the bright state is measured and the contrast is kept.
+    """
+    if not can_measure_readout(link):
+        raise InputError("the rig cannot recalibrate its readout: it lists no bright and dark sequences")
+    rig = link.info.rig
+    if frequency_hz is not None:
+        detuning_hz = float(np.clip(-frequency_hz, *(rig.detuning_range_hz or (0.0, 0.0))))
+        if abs(frequency_hz + detuning_hz) * (link.info.pi_half_s or 100e-9) < _OFF_RESONANCE:
+            readout = await measure_readout(link, precision=0.015, detuning_hz=detuning_hz)
+            await link.configure(**readout.values())
+            return
+    scan = _scan(link, ("bright",), _PASS_S, 0.0)
+    await scan.add_pass()
+    bright = _level(scan, slice(None))
+    if bright.std > 0.02 * bright.value or not rig.pi0:
+        raise FitFailed(f"there is too little light to recalibrate: {bright.value:.3g} photons a shot")
+    dark = Value(bright.value * rig.pi1 / rig.pi0, 0.0)
+    await link.configure(**Readout(bright, dark, _reference(scan)).values())
+
+
+def _scan(link: RigLink, sequences: tuple[str, ...], pass_s: float, detuning_hz: float) -> Scan:
+    shots = pass_s / (len(sequences) * _PAIRS * max(link.info.rig.overhead_s, 1e-6))
+    setting = Setting(0, 0, round_shots(shots), detuning_hz)
+    return Scan(link, [Point(setting, sequence) for sequence in sequences * _PAIRS])
+
+
+def _level(scan: Scan, which: slice) -> Value:
+    """The mean of some points. Its error is shot noise, or their scatter if that is clearly more."""
+    rates, errors = (values[which] for values in scan.rates())
+    shot_noise, scatter = np.sqrt(np.sum(errors**2)) / len(rates), rates.std(ddof=1) / np.sqrt(len(rates))
+    return Value(float(rates.mean()), float(scatter if scatter > 2.5 * shot_noise else shot_noise))
+
+
+def _reference(scan: Scan) -> Value | None:
+    pi_ref = scan.pi_ref
+    return None if pi_ref is None else Value(pi_ref, float(np.sqrt(pi_ref / scan.shots.sum())))

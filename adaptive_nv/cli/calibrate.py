@@ -1,0 +1,80 @@
+"""`adaptive-nv calibrate`"""
+
+import signal
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from adaptive_nv.cli.options import AsJson, quantity
+from adaptive_nv.cli.output import print_json, progress, stdout
+from adaptive_nv.errors import InputError, RunFault
+from adaptive_nv.files import check_output
+
+if TYPE_CHECKING:
+    from adaptive_nv.calibration.fitting import Value
+
+
+def calibrate(
+    rig: Annotated[str | None, typer.Option(metavar="ENDPOINT", help="The rig to calibrate.")] = None,
+    span: Annotated[float, quantity("Hz", "Width of the ODMR scan about the present drive.")] = 40e6,
+    repetitions: Annotated[int, typer.Option(min=1, help="Shots a Rabi point; the rest scales.")] = 200_000,
+    rabi_file: Annotated[Path | None, typer.Option(help="Only fit this saved Rabi sweep.")] = None,
+    out: Annotated[Path | None, typer.Option(help="The page of plots; by default named by the time.")] = None,
+    keys: Annotated[Path | None, typer.Option(help="CURVE keys, if the rig has them.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find the resonance, the π/2 length, π0, π1 and zero detuning. The rig keeps them."""
+    from adaptive_nv.calibration.report import describe
+
+    out = out or Path(f"calibration-{datetime.now():%Y%m%d-%H%M%S}.html")
+    check_output(out, *filter(None, [rabi_file]))
+    if rig is not None and rabi_file is None:
+        results = _calibrate_rig(rig, keys, span, repetitions, out)
+    elif rabi_file is not None and rig is None:
+        results = _fit_file(rabi_file, out)
+    else:
+        raise InputError("choose one of --rig ENDPOINT and --rabi-file FILE")
+    if as_json:
+        values = {name: measured.value for name, measured in results.items()}
+        print_json(
+            values | {"std": {name: measured.std for name, measured in results.items()}, "out": str(out)}
+        )
+    else:
+        for label, text in (describe(results) | {"plots": str(out)}).items():
+            stdout.print(f"{label:<15}{text}")
+
+
+def _calibrate_rig(
+    endpoint: str, keys: Path | None, span_hz: float, repetitions: int, out: Path
+) -> "dict[str, Value]":
+    from adaptive_nv.calibration import procedure
+    from adaptive_nv.calibration.report import write_report
+    from adaptive_nv.wire.link import RigLink
+    from adaptive_nv.wire.sockets import run_async
+
+    async def run() -> procedure.Calibration:
+        # As Ctrl-C does, so that the rig gets its old values back.
+        signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+        async with RigLink(endpoint, keys) as link:
+            with progress("Calibrating") as advance:
+                return await procedure.calibrate(link, span_hz, repetitions, advance)
+
+    found = run_async(run())
+    write_report(out, found)
+    if found.failure:
+        # A rig that does not give its π/2 length cannot be given it back.
+        kept = found.rabi is not None and found.before.pi_half_s is None
+        changed = "Only the π/2 length has changed" if kept else "Nothing has changed"
+        raise RunFault(f"{found.failure}. {changed}; the data are drawn in {out}")
+    return found.results()
+
+
+def _fit_file(path: Path, out: Path) -> "dict[str, Value]":
+    from adaptive_nv.calibration.rabi import fit_rabi_file
+    from adaptive_nv.calibration.report import write_rabi_report
+
+    rabi = fit_rabi_file(path)
+    write_rabi_report(out, path, rabi)
+    return {"rabi_hz": rabi.rabi_hz, "pi_half_s": rabi.pi_half_s}
