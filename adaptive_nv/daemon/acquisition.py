@@ -43,6 +43,11 @@ class Acquisition:
         self._asked: dict[int, tuple[float, float]] = {}  # id -> when it was sent, how long it took to choose
         link.on_drop = self._dropped
 
+    @property
+    def in_touch(self) -> bool:
+        """Whether the link's description of the rig is known to be current."""
+        return not (self._interruption or self._stale)
+
     def is_precise(self, goal: Goal) -> bool:
         if goal.std_hz is None:
             return False
@@ -63,7 +68,7 @@ class Acquisition:
     async def step(self, goal: Goal | None) -> None:
         """Top the pipeline up towards the goal, if any; then take one reply, or one try at recovery."""
         try:
-            if self._interruption or self._stale:
+            if not self.in_touch:
                 await self._reconnect()
                 return
             self._fill(goal)
@@ -78,17 +83,17 @@ class Acquisition:
     async def _reconnect(self) -> None:
         await (self.link.recover(self._interruption) if self._interruption else self.link.greet())
         self._interruption, self._stale = None, False
+        self._asked.clear()
+        self._recorder.controller.cancel_pending()
         self._recorder.age()
         self._recorder.use_rig(self.link.info)
 
     def _fill(self, goal: Goal | None) -> None:
         link, controller = self.link, self._recorder.controller
         if len(self._asked) != len(link.outstanding):
-            # A request was lost. The controller can only forget all that is pending, so let the rest arrive.
-            if link.outstanding:
-                return
-            self._asked.clear()
-            controller.cancel_pending()
+            # A request was lost, perhaps to a rig that restarted with another drive: drain, then say hello.
+            self._stale = not link.outstanding
+            return
         while goal is not None and link.has_room and self.wants_more(goal):
             started_s = perf_counter()
             setting = controller.ask()

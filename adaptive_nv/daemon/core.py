@@ -117,7 +117,9 @@ class Daemon:
         pauses = self._pauses
 
         async def job() -> dict[str, Any]:
-            self.recorder.age()
+            await self.acquisition.step(None)  # the hello that follows a rest
+            if self._upkeep_is_due():
+                await self.upkeep.perform()
             self.recorder.restart(tag, around_hz, width_hz)
             before = self.recorder.totals
             goal = Goal(before.sensing_time_s + (max_time_s or POINT_TIME_S), target_std_hz)
@@ -168,11 +170,10 @@ class Daemon:
             self.goal_met = True
             rule = "precision" if self.acquisition.is_precise(goal) else "sensing time"
             self.ending = f"the target {rule} was reached"
-        elif self.upkeep.is_due():
+        elif self._upkeep_is_due():
             await self.upkeep.perform()
-            self.acquisition.rest()
         else:
-            await self._acquire(goal, lambda: not (self._jobs or self.ending or self.upkeep.is_due()))
+            await self._acquire(goal, lambda: not (self._jobs or self.ending or self._upkeep_is_due()))
 
     async def _do_job(self) -> None:
         """A refused job fails its caller alone; a fault ends the run."""
@@ -185,6 +186,9 @@ class Daemon:
         self._jobs.popleft()
         if self._paused:
             self._rest()
+
+    def _upkeep_is_due(self) -> bool:
+        return self.upkeep.is_due() and self.acquisition.in_touch
 
     def _rest(self) -> None:
         self._resting = True

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from adaptive_nv.daemon.store import STATUSES, Event, StoredModel, connect
 from adaptive_nv.daemon.writer import Totals
 from adaptive_nv.errors import InputError
+from adaptive_nv.records import Counts, Setting
 from adaptive_nv.wire.fields import Fields
 from adaptive_nv.wire.messages import Info, read_info
 
@@ -147,3 +148,13 @@ class StoreReader:
             return msgpack.unpackb(value)
         except (ValueError, TypeError):
             raise InputError(f"the run store {self.path} is damaged") from None
+
+
+def counts_of(chunk: Columns, env_names: tuple[str, ...]) -> Iterator[tuple[dict[str, Any], Counts]]:
+    """Each batch of a chunk as a row without its missing values, and as the rig reported it."""
+    for values in zip(*(column.tolist() for column in chunk.values()), strict=True):
+        row = {name: value for name, value in zip(chunk, values, strict=True) if value == value}  # not NaN
+        setting = Setting(*(row[name] for name in Setting._fields))
+        reference = int(row["reference_photons"]) if "reference_photons" in row else None
+        env = {name: row[key] for name in env_names if (key := f"env_{name}") in row}
+        yield row, Counts(setting, row["photons"], reference, env=env or None)

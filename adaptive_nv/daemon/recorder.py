@@ -11,6 +11,7 @@ from adaptive_nv.controller import Controller
 from adaptive_nv.daemon.clock import Clock
 from adaptive_nv.daemon.store import Batch, Event, StoredModel
 from adaptive_nv.daemon.writer import StoreWriter, Totals
+from adaptive_nv.records import Status
 from adaptive_nv.wire.messages import MAX_ENV_READINGS, Counted, Info, to_fields
 
 CHECKPOINT_EVERY_S = 5.0
@@ -62,6 +63,14 @@ class Recorder:
     def age(self) -> None:
         """Let the posterior widen by the wall time since it last heard from the rig."""
         self.controller.age(self.clock.gap_s())
+
+    def offset_from_drive_hz(self) -> float | None:
+        """The resonance minus the rig's present drive, if locked. Estimates count from the first drive."""
+        estimate, drive_hz = self.controller.estimate, self.controller.rig.drive_hz
+        if estimate.status != Status.LOCKED:
+            return None
+        first_drive_hz = self.controller.checkpoint()["first_drive_hz"]
+        return estimate.frequency_hz + (first_drive_hz - drive_hz if drive_hz else 0.0)
 
     def restart(self, tag: Any, around_hz: float | None, width_hz: float | None) -> None:
         self.controller.restart(around_hz=around_hz, width_hz=width_hz)

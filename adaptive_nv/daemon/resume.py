@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from adaptive_nv.daemon import store
 from adaptive_nv.daemon.config import RunConfig
-from adaptive_nv.daemon.reader import Columns, StoreReader
+from adaptive_nv.daemon.reader import Columns, StoreReader, counts_of
 from adaptive_nv.daemon.store import StoredModel
 from adaptive_nv.daemon.writer import Totals
 from adaptive_nv.errors import InputError
 from adaptive_nv.models.base import Model
 from adaptive_nv.models.file import model_to_bytes
 from adaptive_nv.models.whitebox import Whitebox
-from adaptive_nv.records import RigInfo, Setting
+from adaptive_nv.records import RigInfo
 from adaptive_nv.units import format_quantity
 
 if TYPE_CHECKING:
@@ -87,16 +87,10 @@ def catch_up(controller: "Controller", start: Start) -> float | None:
 
 
 def _replay(controller: "Controller", chunk: Columns, env_names: tuple[str, ...]) -> None:
-    for values in zip(*(column.tolist() for column in chunk.values()), strict=True):
-        row = {name: value for name, value in zip(chunk, values, strict=True) if value == value}  # not NaN
-        reference = row.get("reference_photons")
+    for row, counts in counts_of(chunk, env_names):
         try:
             controller.tell(
-                Setting(*(row[name] for name in Setting._fields)),
-                row["photons"],
-                reference_photons=None if reference is None else int(reference),
-                env={name: row[key] for name in env_names if (key := f"env_{name}") in row} or None,
-                time_s=row["time_s"],
+                counts.setting, counts.photons, counts.reference_photons, counts.env, row["time_s"]
             )
         except ValueError as error:  # a later release may judge more strictly; the run must still resume
             log.warning("batch %d is left out of the resumed estimate: %s", row["id"], error)

@@ -51,6 +51,7 @@ class Upkeep:
             self.doing = None
             self._readout_due_s = time.monotonic() + self._every_s
             self._recorder.age()
+        self._recorder.use_rig(self._link.info)
 
     def _unverified(self) -> Lines | None:
         model = self._recorder.controller.model
@@ -61,24 +62,22 @@ class Upkeep:
     async def _recalibrate(self) -> str:
         from adaptive_nv.calibration.readout import recalibrate_readout
 
-        await recalibrate_readout(self._link)
-        self._recorder.use_rig(self._link.info)
-        return (
-            f"readout recalibrated: pi0 = {self._link.info.rig.pi0:.5g}, pi1 = {self._link.info.rig.pi1:.5g}"
-        )
+        await recalibrate_readout(self._link, self._recorder.offset_from_drive_hz())
+        rig = self._link.info.rig
+        return f"readout recalibrated: pi0 = {rig.pi0:.5g}, pi1 = {rig.pi1:.5g}"
 
     async def _verify(self, model: Lines) -> str:
-        from adaptive_nv.calibration.response import measure_response
+        from adaptive_nv.calibration.verify import verify_timing
 
         self._tried, recorder = model, self._recorder
-        response = await measure_response(self._link, model)
-        verified = model.with_timing(**response._asdict())
+        verified = await verify_timing(self._link, model, recorder.controller.range_hz)
+        if not (isinstance(verified, Lines) and verified.verified):
+            raise RunFault("the counts settle neither")
+        stored = StoredModel.of(f"{recorder.model_name}, verified", model_to_bytes(verified))
         controller = await asyncio.to_thread(
             build_controller, self._config, verified, recorder.controller.rig
         )
-        recorder.use_model(
-            StoredModel.of(f"{recorder.model_name}, verified", model_to_bytes(verified)), controller
-        )
+        recorder.use_model(stored, controller)
         recorder.restart(None, None, None)  # what the unverified model concluded may have had the wrong sign
-        delay = format_quantity(response.delay_s, "s")
-        return f"the rig's delay is {delay}, and its sign of φ is {response.phi_sign:+d}"
+        delay = format_quantity(verified.delay_s, "s")
+        return f"the rig's delay is {delay}, and its sign of φ is {verified.phi_sign:+d}"

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -156,7 +156,7 @@ class Client:
             socket.close()
 
     def _exchange(self, socket: zmq.Socket, request: dict[str, Any]) -> dict[str, Any]:
-        socket.send_multipart([b"", msgpack.packb(request, default=_plain)])
+        _send(socket, request)
         heard_s, pinged = time.monotonic(), False
         while time.monotonic() - heard_s < self._timeout_s:
             if socket.poll(min(_PING_EVERY_MS, int(500 * self._timeout_s))):
@@ -166,9 +166,7 @@ class Client:
                 heard_s, pinged = time.monotonic(), False
             elif not pinged:
                 # A daemon that has taken this one's place refuses the token, which ends the wait.
-                socket.send_multipart(
-                    [b"", msgpack.packb({"type": "ping", "id": 0, "token": request["token"]})]
-                )
+                _send(socket, {"type": "ping", "id": 0, "token": request["token"]})
                 pinged = True
         raise NoDaemon(f"no daemon answers for {self._name}; if one is running, check --keys")
 
@@ -182,6 +180,11 @@ class Client:
         if reply.id == 0 and "error" in reply:
             raise NoDaemon(reply["error"])
         return reply
+
+
+def _send(socket: zmq.Socket, request: dict[str, Any]) -> None:
+    with suppress(zmq.Again):  # after a refused key ZeroMQ would block for ever; the wait will time out
+        socket.send_multipart([b"", msgpack.packb(request, default=_plain)], zmq.NOBLOCK)
 
 
 def _plain(value: Any) -> Any:

@@ -56,7 +56,9 @@ def test_a_full_disk_ends_the_run_with_the_cause(tmp_path):
     code, path = f"{limited}; from adaptive_nv.cli.main import main; main()", tmp_path / "run.db"
     with PlainRig() as rig:
         run_daemon(config_for(path, rig.endpoint, sensing_time_s=0.1))
-        ended = subprocess.run([sys.executable, "-c", code, "run", "--store", path], capture_output=True, text=True)
+        ended = subprocess.run(
+            [sys.executable, "-c", code, "run", "--store", path], capture_output=True, text=True
+        )
         assert ended.returncode == 1 and "full" in ended.stderr and "Traceback" not in ended.stderr
         held_s = stored(path)["duration_s"].sum()
         assert run_daemon(RunConfig(store=path, sensing_time_s=held_s + 2))["status"] == "locked"
@@ -79,7 +81,7 @@ def test_no_rig_gives_one_message_and_leaves_nothing(tmp_path):
         ({}, {"t2_star_s": None}, "--t2-star"),
         ({}, {"model": "absent.model", "t2_star_s": None}, "no model file"),
         ({}, {"model": __file__, "t2_star_s": None}, "test_commands.py"),
-        ({"tau_step_s": 200e-9}, {}, "alias"),
+        ({"tau_step_s": 200e-9}, {}, "too wide"),
         ({}, {"control": "tcp://no-such-interface:*"}, "needs CURVE keys"),
     ],
 )

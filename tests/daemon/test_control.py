@@ -42,7 +42,7 @@ def endpoint_of(path):
 
 def test_pause_idles_the_rig_and_the_estimate_ages(path, rig):
     with running(config_for(path, rig.endpoint, drift_hz_per_sqrt_s=20e3)) as client:
-        until(lambda: client.status().sensing_time_s > 1)
+        until(lambda: client.status().sensing_time_s > 5)
         paused = client.pause()
         assert paused.state == "paused" and paused.batches == len(rig.ids)
         time.sleep(0.5)
@@ -132,7 +132,9 @@ def test_estimates_stream_past_a_subscriber_that_never_reads(path, rig):
         assert all(estimate.batches > seen[-1].batches for estimate in stream)
         stalled.close()
     batches = stored(path)
-    assert [batches["estimate_hz"][estimate.batches - 1] for estimate in seen] == [e.frequency_hz for e in seen]
+    assert [batches["estimate_hz"][estimate.batches - 1] for estimate in seen] == [
+        e.frequency_hz for e in seen
+    ]
 
 
 def test_a_client_without_the_key_gets_nothing(path, tmp_path):
