@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from adaptive_nv.daemon.reader import Columns, StoreReader
 from adaptive_nv.errors import InputError, RunFault
 from adaptive_nv.records import GYROMAGNETIC_HZ_PER_T
@@ -79,4 +77,4 @@ def _first_id(store: StoreReader, span_s: float) -> int:
 
 def _as_lists(columns: Columns, names: Sequence[str]) -> dict[str, list[Any]]:
     # JSON has no NaN, which alone differs from itself.
-    return {name: np.where(columns[name] == columns[name], columns[name], None).tolist() for name in names}
+    return {name: [value if value == value else None for value in columns[name].tolist()] for name in names}

@@ -1,0 +1,80 @@
+"""`adaptive-nv demo`."""
+
+import secrets
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any
+
+from rich.table import Table
+from rich.text import Text
+from typer import Option
+
+from adaptive_nv.cli.options import AsJson, quantity
+from adaptive_nv.cli.output import print_json, stderr, stdout
+from adaptive_nv.units import format_quantity
+
+_SENSING_S, _SENSING_WITH_DASHBOARD_S = 10.0, 120.0
+
+
+def demo(
+    seed: Annotated[
+        int | None, Option(min=0, max=2**32, help="Fixes the hidden frequency and the noise.")
+    ] = None,
+    sensing_time_s: Annotated[
+        float | None,
+        quantity("s", "How long to sense. [default: 10s; 2min with --dashboard]", "--sensing-time"),
+    ] = None,
+    dashboard: Annotated[bool, Option("--dashboard", help="Serve a live page on loopback.")] = False,
+    dashboard_port: Annotated[int, Option(min=0, max=65535, help="Its port; 0 takes a free one.")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Find the frequency of a simulated, imperfect spin. Needs no hardware."""
+    from adaptive_nv.dashboard.process import dashboard_process
+    from adaptive_nv.dashboard.terminal import live_view
+    from adaptive_nv.studies.demo import hidden_frequency_hz, run_graybox, run_whitebox
+
+    seed = secrets.randbelow(10**6) if seed is None else seed
+    if sensing_time_s is None:
+        sensing_time_s = _SENSING_WITH_DASHBOARD_S if dashboard else _SENSING_S
+    stderr.print("Starting a simulated rig and the daemon. The very first start also compiles the kernels.")
+    watched = stderr.is_terminal and not as_json
+    views = [partial(live_view, console=stderr, true_hz=hidden_frequency_hz(seed))] if watched else []
+    with ExitStack() as stack:
+        store = Path(stack.enter_context(TemporaryDirectory(prefix="adaptive-nv-"))) / "demo.db"
+        if dashboard:
+            url = stack.enter_context(dashboard_process(store, dashboard_port))
+            stderr.print(f"Dashboard: {url}\nCtrl-C ends the demo early.")
+        # When nobody watches, the rig's clock is simulated: that is quicker, and repeats exactly.
+        result, rig = run_graybox(store, seed, watched or dashboard, *views, sensing_time_s=sensing_time_s)
+    whitebox = run_whitebox(seed, result["sensing_time_s"])
+    result |= {"true_frequency_hz": rig["true_frequency_hz"], "seed": seed, "whitebox": whitebox._asdict()}
+    if as_json:
+        print_json(result)
+    else:
+        _show(result)
+
+
+def _show(result: dict[str, Any]) -> None:
+    from adaptive_nv.dashboard.terminal import TONES
+
+    true_hz = result["true_frequency_hz"]
+    table = Table("", "frequency", "error bar", "off by", "status", box=None, header_style="dim")
+    table.add_row("truth", format_quantity(true_hz, "Hz", 7))
+    for name, estimate in (("graybox", result), ("Eq. 1", result["whitebox"])):
+        error_hz = abs(estimate["frequency_hz"] - true_hz)
+        table.add_row(
+            name,
+            format_quantity(estimate["frequency_hz"], "Hz", 7),
+            f"± {format_quantity(estimate['std_hz'], 'Hz', 3)}",
+            f"{format_quantity(error_hz, 'Hz', 3)} ({error_hz / estimate['std_hz']:.1f}σ)",
+            Text(estimate["status"], TONES[estimate["status"]]),
+        )
+    stdout.print(f"\nAfter {result['sensing_time_s']:.1f} s of sensing in {result['batches']} batches:\n")
+    stdout.print(table)
+    stdout.print(
+        "\nThe graybox has learned this rig's pulses and nuclear lines. Eq. 1, the textbook"
+        "\nfringe, had the true T2* and as long on the same spin."
+        f"\nSeed {result['seed']}. Next: try --dashboard, or follow docs/tutorial.md."
+    )

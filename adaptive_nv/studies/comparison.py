@@ -1,0 +1,153 @@
+"""A Monte Carlo comparison of strategies and models on a static field."""
+
+import multiprocessing
+import signal
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
+from contextlib import contextmanager
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from adaptive_nv.controller import Controller
+from adaptive_nv.design.baselines import BASELINES
+from adaptive_nv.design.limits import cramer_rao
+from adaptive_nv.errors import InputError, RunFault
+from adaptive_nv.models.base import Floats, Model
+from adaptive_nv.models.file import model_from_bytes, model_to_bytes
+from adaptive_nv.models.whitebox import Whitebox
+from adaptive_nv.records import Status
+from adaptive_nv.sim.presets import preset_named
+from adaptive_nv.sim.rig import SimulatedRig
+from adaptive_nv.studies.trial import INFORMATION, STRATEGIES, estimates_at
+
+_RUNS_A_TASK = 5
+_CONNECT_S = 10
+
+
+class Scenario(NamedTuple):
+    """What every arm faces. Run n meets the same field in each arm."""
+
+    preset: str
+    range_hz: tuple[float, float]
+    sensing_time_s: float
+    runs: int
+    seed: int
+
+    @property
+    def times_s(self) -> list[float]:
+        """Where errors are taken: the last three decades, at 1, 2, 3, 5, 7 times the start of each."""
+        steps = [step * decade for decade in (1, 10, 100) for step in (1, 2, 3, 5, 7)]
+        return [self.sensing_time_s * step / 1000 for step in (*steps, 1000)]
+
+    @property
+    def crb_hz_sqrt_s(self) -> float:
+        """The Cramér–Rao bound of a perfect spin with this rig's light and T2*."""
+        preset = preset_named(self.preset)
+        return cramer_rao(Whitebox(preset.spin.t2_star_s), preset.rig, sum(self.range_hz) / 2)[0]
+
+
+class Arm(NamedTuple):
+    """One strategy with one model; each list has a value for each of `times_s`."""
+
+    strategy: str
+    model: str
+    times_s: list[float]
+    median_error_hz: list[float]
+    rms_error_hz: list[float]
+    locked: list[float]
+    coverage: list[float]
+
+
+def compare(
+    scenario: Scenario,
+    strategies: Sequence[str],
+    models: Mapping[str, Model],
+    executor: Executor,
+    progress: Callable[[float, float], None],
+) -> list[Arm]:
+    """The numbers depend on the scenario alone, not on the executor or the order in which it works."""
+    files = {name: model_to_bytes(model) for name, model in models.items()}
+    shares = [
+        range(scenario.runs)[first : first + _RUNS_A_TASK] for first in range(0, scenario.runs, _RUNS_A_TASK)
+    ]
+    tasks = {
+        (strategy, name): [executor.submit(_score, scenario, strategy, files[name], runs) for runs in shares]
+        for name, strategy in product(models, strategies)
+    }
+    futures = [future for arm in tasks.values() for future in arm]
+    try:
+        for done, future in enumerate(as_completed(futures), 1):
+            future.result()
+            progress(done, len(futures))
+    finally:
+        for future in futures:
+            future.cancel()
+    return [
+        _summarise(*key, scenario.times_s, np.concatenate([future.result() for future in arm]))
+        for key, arm in tasks.items()
+    ]
+
+
+def check(scenario: Scenario, strategies: Sequence[str], models: Mapping[str, Model]) -> None:
+    """Refuse a mistake before any worker starts; this also compiles the kernels once for all of them."""
+    if unknown := [name for name in strategies if name not in STRATEGIES]:
+        raise InputError(f"there is no strategy {unknown[0]!r}; choose from {', '.join(STRATEGIES)}")
+    if scenario.sensing_time_s <= 0:
+        raise InputError(f"the sensing time must be positive, but is {scenario.sensing_time_s} s")
+    rig = SimulatedRig(scenario.preset).info.rig
+    for model in models.values():
+        Controller(model, rig, scenario.range_hz)
+
+
+@contextmanager
+def workers(processes: int | None, scheduler: str | None) -> Iterator[Executor]:
+    """Local processes, or the workers of the Dask scheduler at that address."""
+    if scheduler is None:
+        # Ctrl-C is for the parent, which then cancels what has not begun.
+        deaf = (signal.SIGINT, signal.SIG_IGN)
+        with ProcessPoolExecutor(
+            processes, multiprocessing.get_context("spawn"), signal.signal, deaf
+        ) as pool:
+            yield pool
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError('--scheduler needs Dask: install the extra "cluster"') from None
+    try:
+        client = Client(scheduler, timeout=_CONNECT_S)
+    except (OSError, ValueError) as error:
+        raise InputError(f"no Dask scheduler answers at {scheduler}: {error}") from None
+    with client:
+        if not client.nthreads():
+            raise RunFault(f"the Dask scheduler at {scheduler} has no workers")
+        yield client.get_executor(pure=False)
+
+
+def _score(scenario: Scenario, strategy: str, model_file: bytes, runs: range) -> Floats:
+    """Shape (runs, times, 3): the error in Hz, whether locked, and whether the interval holds the truth."""
+    model = model_from_bytes(model_file)
+    return np.array([_score_run(scenario, strategy, model, run) for run in runs])
+
+
+def _score_run(scenario: Scenario, strategy: str, model: Model, run: int) -> list[tuple[float, bool, bool]]:
+    rng = np.random.default_rng([scenario.seed, run])
+    true_hz = rng.uniform(*scenario.range_hz)
+    rig_seed, seed = rng.integers(2**31, size=2).tolist()
+    rig = SimulatedRig(scenario.preset, true_hz, seed=rig_seed)
+    arguments = (model, rig.info.rig, scenario.range_hz)
+    controller = Controller(*arguments, drift_hz_per_sqrt_s=0.0, seed=seed)
+    baseline = None if strategy == INFORMATION else BASELINES[strategy](*arguments, seed)
+    return [
+        (e.frequency_hz - true_hz, e.status == Status.LOCKED, e.interval_hz[0] <= true_hz <= e.interval_hz[1])
+        for e in estimates_at(scenario.times_s, controller, rig, baseline)
+    ]
+
+
+def _summarise(strategy: str, model: str, times_s: list[float], scores: Floats) -> Arm:
+    error_hz, locked, covered = scores.T
+    median_hz, rms_hz = np.median(np.abs(error_hz), axis=1), np.sqrt(np.mean(error_hz**2, axis=1))
+    curves = (median_hz, rms_hz, locked.mean(axis=1), covered.mean(axis=1))
+    return Arm(strategy, model, times_s, *(curve.tolist() for curve in curves))

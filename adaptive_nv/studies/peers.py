@@ -1,0 +1,89 @@
+"""Other adaptive loops, with the controller's `ask`, `tell` and `estimate`, to be timed beside it."""
+
+import math
+
+import numba
+import numpy as np
+
+from adaptive_nv.models.base import Floats
+from adaptive_nv.records import RigInfo, Setting
+
+POINTS, TAUS, PHASES = 5000, 128, 16
+
+
+def _photons_a_shot(settings: Floats, parameters: Floats, constants: tuple[float, float, float]) -> Floats:
+    """The textbook fringe, in the signature that optbayesexpt asks for."""
+    tau_s, phi_rad, frequency_hz = settings[0], settings[1], parameters[0]
+    pi0, pi1, t2_star_s = constants
+    z = -np.exp(-((tau_s / t2_star_s) ** 2)) * np.cos(2 * np.pi * frequency_hz * tau_s + phi_rad)
+    return (pi0 + pi1) / 2 + (pi0 - pi1) / 2 * z
+
+
+def _setting_axes(rig: RigInfo) -> tuple[Floats, Floats]:
+    return np.linspace(rig.tau_min_s, rig.tau_max_s, TAUS), np.linspace(0, 2 * np.pi, PHASES, endpoint=False)
+
+
+class NumpyGrid:
+    """What one would write in an afternoon: a fixed grid, and the signal's variance over 32 quantiles."""
+
+    def __init__(
+        self, t2_star_s: float, rig: RigInfo, range_hz: tuple[float, float], shots: int, seed: int
+    ) -> None:
+        self._constants, self._shots = (rig.pi0, rig.pi1, t2_star_s), shots
+        self._settings = np.array([axis.ravel() for axis in np.meshgrid(*_setting_axes(rig))])
+        self._cost_s = self._settings[0] + rig.overhead_s
+        self._grid_hz = np.linspace(*range_hz, POINTS)
+        self._log_weights = np.zeros(POINTS)
+        self._weights = np.full(POINTS, 1 / POINTS)
+        self._rng = np.random.default_rng(seed)
+
+    def ask(self) -> Setting:
+        quantiles = (np.arange(32) + self._rng.random(32)) / 32
+        draws_hz = np.interp(quantiles, np.cumsum(self._weights), self._grid_hz)
+        signal = _photons_a_shot(self._settings, draws_hz[None, :, None], self._constants)
+        tau_s, phi_rad = self._settings[:, np.argmax(signal.var(axis=0) / self._cost_s)]
+        return Setting(tau_s, phi_rad, self._shots)
+
+    def tell(self, setting: Setting, photons: int) -> None:
+        rate = _photons_a_shot(np.array(setting[:2]), self._grid_hz[None], self._constants)
+        self._log_weights += photons * np.log(rate) - setting.repetitions * rate
+        self._weights = np.exp(self._log_weights - self._log_weights.max())
+        self._weights /= self._weights.sum()
+
+    @property
+    def estimate(self) -> tuple[float, float]:
+        mean_hz = self._weights @ self._grid_hz
+        return mean_hz, math.sqrt(self._weights @ (self._grid_hz - mean_hz) ** 2)
+
+
+class OptBayes:
+    """NIST's optbayesexpt, which is not a dependency, with the settings at which it does best."""
+
+    _model = staticmethod(numba.njit(_photons_a_shot))
+
+    def __init__(
+        self, t2_star_s: float, rig: RigInfo, range_hz: tuple[float, float], shots: int, seed: int
+    ) -> None:
+        from optbayesexpt import OptBayesExpt
+
+        rng = np.random.default_rng(seed)
+        prior, constants = rng.uniform(*range_hz, (1, POINTS)), (rig.pi0, rig.pi1, t2_star_s)
+        self._peer = OptBayesExpt(
+            self._model, _setting_axes(rig), prior, constants, scale=False, a_param=0.999
+        )
+        cost_s = self._peer.allsettings[0] + rig.overhead_s
+        self._peer.cost_estimate, self._peer.rng = lambda: cost_s, rng
+        self._shots, self._noise = shots, math.sqrt((rig.pi0 + rig.pi1) / 2 / shots)
+        # Each instance loads its own compiled likelihood at first use, which must not be timed.
+        self._peer.likelihood((self._peer.particles[0],), (None, 0.0, 1.0))
+
+    def ask(self) -> Setting:
+        tau_s, phi_rad = self._peer.opt_setting()
+        return Setting(tau_s, phi_rad, self._shots)
+
+    def tell(self, setting: Setting, photons: int) -> None:
+        self._peer.pdf_update((setting[:2], photons / setting.repetitions, self._noise))
+
+    @property
+    def estimate(self) -> tuple[float, float]:
+        return self._peer.mean()[0], self._peer.std()[0]

@@ -1,0 +1,28 @@
+"""One run against the simulator, in this process and on a simulated clock."""
+
+from collections.abc import Iterator, Sequence
+
+from adaptive_nv.controller import Controller
+from adaptive_nv.design.baselines import BASELINES, Baseline
+from adaptive_nv.records import Estimate
+from adaptive_nv.sim.rig import SimulatedRig
+
+INFORMATION = "information"
+STRATEGIES = (INFORMATION, *BASELINES)
+
+
+def estimates_at(
+    times_s: Sequence[float], controller: Controller, rig: SimulatedRig, baseline: Baseline | None = None
+) -> Iterator[Estimate]:
+    """The estimate from the batches that had ended by each time. A baseline, if given, chooses."""
+    batch = None
+    for time_s in times_s:
+        while rig.time_s <= time_s:
+            if batch:
+                controller.tell(
+                    batch.setting, batch.photons, reference_photons=batch.reference_photons, env=batch.env
+                )
+            batch = rig.measure(
+                baseline.ask(controller.estimate, rig.time_s) if baseline else controller.ask()
+            )
+        yield controller.estimate
