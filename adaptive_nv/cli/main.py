@@ -1,5 +1,6 @@
 """The entry point: finds the command, and turns failures into messages and exit statuses."""
 
+import io
 import sys
 from importlib import import_module
 
@@ -24,6 +25,10 @@ def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
 
 
 def main() -> None:
+    # Redirected output on Windows would otherwise be in a code page without τ or σ.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="replace")
     # Importing only the command that was named keeps start-up short.
     named = tuple(name for name in sys.argv[1:2] if name in COMMANDS)
     try:
