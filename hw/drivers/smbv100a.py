@@ -20,7 +20,9 @@ class Smbv100a:
             raise InstrumentError(self.name, "*IDN?", f"it is not an SMBV100A but {identity!r}")
         self.off()
         # With no offset the level is that of the connector, and the limit binds the front panel too.
-        self._command(f"*CLS;:POW:OFFS 0;:POW {self._power_dbm:.2f};:POW:LIM {self._max_power_dbm:.2f}")
+        # The level starts low, so that it is never above the old limit or the new.
+        self._command("*CLS;:UNIT:POW DBM;:POW:OFFS 0;:POW -100")
+        self._command(f":POW:LIM {self._max_power_dbm:.2f};:POW {self._power_dbm:.2f}")
         self._command(":FREQ:MODE CW;:IQ:SOUR ANAL;:IQ:STAT 1")
         self._carrier_hz = self._link.query(":FREQ?", float)
 

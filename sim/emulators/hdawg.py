@@ -6,7 +6,7 @@ import math
 from functools import cache
 from importlib.resources import files
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import jsonschema
 import numpy as np
@@ -52,8 +52,8 @@ class EmulatedHdawg:
 
     def open_session(self, host: str, port: int) -> Session:
         """The real toolkit on an emulated connection. `host` and `port` are never contacted."""
-        self._server: Any = DataServer(self._serial, self.nodes, self._write, self._table.sleep)
-        return Session("127.0.0.1", connection=self._server)
+        self._server = DataServer(self._serial, self.nodes, self._write, self._table.sleep)
+        return Session("127.0.0.1", connection=cast(Any, self._server))
 
     def _strike(self, kind: str) -> None:
         self._table.spoil()

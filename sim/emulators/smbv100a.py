@@ -17,6 +17,7 @@ _SETTINGS: dict[str, tuple[str, Any]] = {
     "limit": ("[:SOURce]:POWer:LIMit[:AMPLitude]", (-145, 30)),
     "iq": ("[:SOURce]:IQ:STATe", _SWITCH),
     "iq_source": ("[:SOURce]:IQ:SOURce", {"ANAL": "ANAL", "ANALOG": "ANAL", "BAS": "BAS", "BASEBAND": "BAS"}),
+    "unit": (":UNIT:POWer", {"DBM": "DBM"}),
     "enable": ("*ESE", (0, 255)),
 }
 
@@ -37,6 +38,7 @@ class EmulatedSmbv100a(LineInstrument):
     def __init__(self, table: Table) -> None:
         self.state: dict[str, Any] = {
             **dict.fromkeys(("output", "offset", "iq", "enable"), 0),
+            "unit": "DBM",
             **{"frequency": 1e9, "mode": "CW", "power": -30, "limit": 30, "iq_source": "BAS"},
         }
         self._errors: list[str] = []
