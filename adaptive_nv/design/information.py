@@ -18,14 +18,16 @@ Choice = tuple[float, float, int, float]
 """The fields of a `Setting`. No repetitions means that the search is not finished."""
 
 _WHOLE, _BEGIN, _STEP, _FINISH = range(4)
+_WORTH_REFUTING = 5e-4
+"""A rival this heavy takes milliseconds to settle by a search, and seconds to show itself while tracking."""
 _MOST_REPETITIONS = 2**31 - 1
 
 
 @entry
 def _choose(work: Workspace, is_pending: bool, stage: int) -> Choice:
     state, plan = work.state[0], work.plan[0]
-    # The search takes over as soon as a rival peak is worth refuting.
-    if state.has_peak and state.tracker_mass > 0.5 and state.peak_mass + state.misfit_mass > 0.97:
+    rival_mass = state.tracker_mass + state.cell_mass - state.peak_mass
+    if state.tracker_mass > max(state.cell_mass, 0.1) and rival_mass < _WORTH_REFUTING:
         tracking.choose(work)
     else:
         if stage in (_WHOLE, _BEGIN):

@@ -9,8 +9,10 @@ from adaptive_nv.inference.jit import kernel
 from adaptive_nv.inference.layout import CELLS, LANES, TRACKER, Record
 
 _STRATA = 24
-_NEGLIGIBLE = 0.05
-"""A cell is left out below this share of an even spread."""
+_RIVALS_SHARE = 0.03
+_WORTH_REFUTING = 2e-4
+_NEGLIGIBLE = 0.3
+"""A cell is left out below this share of an even spread of the highest peak's rivals."""
 
 
 @kernel
@@ -22,7 +24,8 @@ def condense(work: Workspace) -> None:
     tracker = blocks[TRACKER]
     if tracker.mass > 1e-4 * fringe_weight:
         _add(state, plan, tracker.mass, tracker.centre_hz, state.tracker_variance_hz2, state.brightness)
-    floor = _NEGLIGIBLE * fringe_weight / ((len(blocks) - CELLS) * LANES)
+    rival_weight = max(fringe_weight - state.peak_mass * state.total, _WORTH_REFUTING * fringe_weight)
+    floor = _NEGLIGIBLE * rival_weight / ((len(blocks) - CELLS) * LANES)
     stratum = fringe_weight / _STRATA
     weight = first = second = brightness = start_hz = last_hz = 0.0
     splits = MAX_PARTICLES - _STRATA - 2
@@ -51,13 +54,24 @@ def condense(work: Workspace) -> None:
         mean_hz = first / weight
         _add(state, plan, weight, start_hz + mean_hz, second / weight - mean_hz**2, brightness / weight)
 
-    # "No fringe" is a rival to be tested as far as a single peak stands against it.
-    absent = min(state.misfit_mass, 0.3) * min(state.peak_mass * state.total / (fringe_weight + 1e-300), 1.0)
-    total = 1e-30
+    _normalise(state, plan)
+
+
+@kernel
+def _normalise(state: Record, plan: Record) -> None:
+    """A leading peak's rivals count for more than their mass: they are what stands before a lock."""
+    peak_hz, near, far = state.peak_hz - plan.centre_hz, 1e-30, 1e-30
     for p in range(plan.particles):
-        total += plan.weight[p]
+        if abs(plan.offset_hz[p] - peak_hz) < state.peak_half_width_hz:
+            near += plan.weight[p]
+        else:
+            far += plan.weight[p]
+    far_share = max(far / (near + far), _RIVALS_SHARE if far > _WORTH_REFUTING * near else 0.0)
+    # The weight that is left out stands for "no fringe".
+    present = 1 - min(state.misfit_mass, 0.3) * near / (near + far)
     for p in range(plan.particles):
-        plan.weight[p] *= (1 - absent) / total
+        is_near = abs(plan.offset_hz[p] - peak_hz) < state.peak_half_width_hz
+        plan.weight[p] *= present * ((1 - far_share) / near if is_near else far_share / far)
 
 
 @kernel

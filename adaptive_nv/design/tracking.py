@@ -21,6 +21,7 @@ _BATCH_S = 0.01
 _SHORTEST_BATCH_S = 1e-3
 _CHECK_SHARE = 0.045
 _SHORTEST_CHECK_S = 4e-3
+_DOUBTFUL_FRINGE = 4e-3
 
 
 @kernel
@@ -35,15 +36,17 @@ def choose(work: Workspace) -> None:
         _list_near_best(work, knot)
 
     doubts_phase = 1.5 < phase_sigmas(state.health) < 6
-    is_check = plan.check_credit_s >= max(_SHORTEST_CHECK_S, plan.dead_time_s)
+    doubts_fringe = state.misfit_mass > _DOUBTFUL_FRINGE
+    shortest_s = max(_SHORTEST_CHECK_S, plan.dead_time_s)
+    is_check = random_below(plan, 5) > 0 if doubts_fringe else plan.check_credit_s >= shortest_s
     if is_check:
         # Checks come in pairs of opposite sign: on the crest for the contrast, on the slope of a short τ
         # for the phase.
         plan.checks += 1
-        is_phase_check = (plan.checks // 2 % 3 == 0) != (doubts_phase and state.misfit_mass < 0.02)
-        plan.last = _strongest_of(work, knot, 8 if is_phase_check else 2)
+        is_phase_check = not doubts_fringe and (plan.checks // 2 % 3 == 0) != doubts_phase
+        plan.last = _strongest_of(work, knot, 8 if is_phase_check else 4 if doubts_fringe else 2)
         angle_rad = math.pi * (plan.checks % 2) + (math.pi / 2 if is_phase_check else 0.0)
-        duration_s = max(_SHORTEST_CHECK_S, plan.check_credit_s - plan.dead_time_s, plan.dead_time_s)
+        duration_s = max(shortest_s, plan.check_credit_s - plan.dead_time_s)
     else:
         plan.last = work.near_best[random_below(plan, plan.listed)]
         plan.slope_sign = -plan.slope_sign
@@ -51,8 +54,10 @@ def choose(work: Workspace) -> None:
 
     shot_s = work.tau_s[plan.last] + plan.overhead_s
     plan.last_repetitions = shots_for(plan, duration_s, shot_s)
-    share = _CHECK_SHARE + (0.1 if doubts_phase else 0.0) + min(10 * state.misfit_mass, 0.7)
-    plan.check_credit_s += (plan.last_repetitions * shot_s + plan.dead_time_s) * (-1.0 if is_check else share)
+    share = _CHECK_SHARE + (0.1 if doubts_phase else 0.0)
+    if not doubts_fringe:
+        taken_s = plan.last_repetitions * shot_s + plan.dead_time_s
+        plan.check_credit_s += -taken_s if is_check else share * taken_s
     fringes, j = work.fringes[knot, plan.last // LANES], plan.last % LANES
     turns = seen_hz * (work.tau_s[plan.last] + state.delay_s)
     plan.last_phase_rad = angle_rad - math.atan2(fringes.imag[j], fringes.real[j]) - 2 * math.pi * turns

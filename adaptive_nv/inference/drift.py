@@ -5,6 +5,7 @@ dimmer one. They are small because each is also a bound on the rate of its false
 """
 
 import math
+from typing import NamedTuple
 
 from adaptive_nv.inference.fastmath import ONE, TINY, ZERO, f32
 from adaptive_nv.inference.health import is_dark
@@ -12,6 +13,9 @@ from adaptive_nv.inference.jit import kernel
 from adaptive_nv.inference.layout import CELLS, LANES, MISFIT, TRACKER, Record, Records
 
 _JUMP_PER_S = 1e-4
+_HOP_PER_S = 2e-4
+"""Jumps of a few fringes: likelier than those across the range, and slower to show."""
+_HOP_HALF_FRINGES = 4
 _FRINGE_LOST_PER_S = 1e-3
 _FRINGE_FOUND_PER_S = 1e-4
 _NEW_DRIFT_RATE_PER_S = 3e-3
@@ -19,13 +23,22 @@ _LONGEST_BATCH_S = 1.0
 """A longer batch is still one count, and can answer for no more doubt than this."""
 _UNWATCHED_S = 30.0
 """With no counts at all for this long, the field may be anywhere."""
-_BRIGHTNESS_WALK_PER_SQRT_S = 0.02
 _LONGEST_BRIGHTNESS_WALK_S = 0.05
 _JUMP_BRIGHTNESS_STD = 0.03
 
-MISFIT_PRIOR = 0.3
+MISFIT_PRIOR = 0.15
 UNKNOWN_HZ2 = 1e20
 LOCK_MASS = 0.995
+_NO_HOP = 0.0, 0.0, 0.0
+
+
+class Arrival(NamedTuple):
+    """Weight that enters a block, as a Gaussian at each lane's home."""
+
+    weight: float
+    variance_hz2: float
+    brightness: float
+    brightness_variance: float
 
 
 @kernel
@@ -45,19 +58,20 @@ def elapse(state: Record, blocks: Records, sensing_s: float, gap_s: float) -> No
 
     brightness, variance = state.brightness, state.brightness_variance
     walk_s = min(sensing_s, _LONGEST_BRIGHTNESS_WALK_S) + gap_s * min(gap_s / _UNWATCHED_S, 1.0)
-    walk = min(_BRIGHTNESS_WALK_PER_SQRT_S**2 * walk_s, 0.1) * max(brightness, 0.01) ** 2
+    walk = min(state.brightness_walk2_per_s * walk_s, 0.1) * max(brightness, 0.01) ** 2
     times = sensing_s, gap_s, state.drift_cap_hz2, walk
-    to_bank = kept * switch * state.tracker_mass
-    _mix(
-        blocks[TRACKER], keep * (1 - switch), to_bank, state.tracker_variance_hz2, brightness, variance, times
-    )
-    _mix(
-        blocks[MISFIT], kept * (1 - found) / state.total, to_misfit, UNKNOWN_HZ2, brightness, variance, times
-    )
+    arrival = Arrival(kept * switch * state.tracker_mass, state.tracker_variance_hz2, brightness, variance)
+    _mix(blocks[TRACKER], keep * (1 - switch), arrival, _NO_HOP, times)
+    arrival = Arrival(to_misfit, UNKNOWN_HZ2, brightness, variance)
+    _mix(blocks[MISFIT], kept * (1 - found) / state.total, arrival, _NO_HOP, times)
     to_cells += _shed_wide_lanes(blocks[TRACKER], (state.peak_half_width_hz / 2) ** 2)
     variance += (_JUMP_BRIGHTNESS_STD * brightness) ** 2
+    reach_hz = _HOP_HALF_FRINGES * state.peak_half_width_hz
+    hopping = kept * _HOP_PER_S * exposure_s * state.tracker_mass * state.spacing_hz / reach_hz
     for index in range(CELLS, len(blocks)):
-        _mix(blocks[index], keep, to_cells, (state.spacing_hz / 2) ** 2, brightness, variance, times)
+        arrival = Arrival(to_cells, (state.spacing_hz / 2) ** 2, brightness, variance)
+        hop = hopping, (blocks[index].centre_hz - blocks[TRACKER].centre_hz) / reach_hz, 1 / reach_hz
+        _mix(blocks[index], keep, arrival, hop, times)
     state.total = 1.0
 
 
@@ -65,16 +79,17 @@ def elapse(state: Record, blocks: Records, sensing_s: float, gap_s: float) -> No
 def _mix(
     block: Record,
     keep: float,
-    arriving: float,
-    variance_hz2: float,
-    brightness: float,
-    brightness_variance: float,
+    arrival: Arrival,
+    hop: tuple[float, float, float],
     times: tuple[float, float, float, float],
 ) -> None:
-    """Merge arriving weight, a Gaussian at each lane's home, into the lane; then let both walk."""
+    """Merge the arrival into each lane, then let both walk. A hop adds a triangle of weight about the tracker."""
+    arriving, variance_hz2, brightness, brightness_variance = arrival
+    hopping, hop_centre, hop_per_hz = f32(hop[0]), f32(hop[1]), f32(hop[2])
     sensing_s, gap_s, cap_hz2, brightness_walk = f32(times[0]), f32(times[1]), f32(times[2]), f32(times[3])
     for j in range(LANES):
-        new = f32(arriving) * block.prior[j]
+        nearness = max(ONE - abs(hop_centre + block.home_hz[j] * hop_per_hz), ZERO)
+        new = f32(arriving) * block.prior[j] + hopping * nearness
         weight = block.weight[j] * f32(keep) + new
         share = new / (weight + TINY)
         stays = ONE - share
@@ -101,25 +116,3 @@ def _shed_wide_lanes(tracker: Record, widest_hz2: float) -> float:
         tracker.weight[j] -= lost
         shed += lost
     return shed
-
-
-@kernel
-def follow_brightness(
-    blocks: Records, surprise: float, residual: float, variance: float, scale: float
-) -> float:
-    """Loosen the brightness when one count, or a run of them, disagrees with it.
-
-    `surprise` is the running mean of the residuals in σ; its next value is returned. `scale` is the count
-    at a brightness of 1.
-    """
-    # A Poisson count of a few has a long upper tail, which the 2 allows for.
-    sigmas = residual / math.sqrt(variance + 2)
-    surprise += 0.1 * (min(max(sigmas, -5.0), 5.0) - surprise)
-    if abs(sigmas) < 4.5 and abs(surprise) < 0.9:
-        return surprise
-    loosening = f32(min(max(residual**2, variance) / scale**2, 1e3))
-    for index in range(len(blocks)):
-        block = blocks[index]
-        for j in range(LANES):
-            block.brightness_variance[j] += loosening
-    return 0.0

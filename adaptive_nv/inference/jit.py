@@ -37,4 +37,5 @@ def entry(function: Function) -> Function:
 def compiled(function: Any, *example: Any) -> Callable[..., Any]:
     """An entry's machine code for these argument types. It skips numba's dispatch, which would
     take as long as the kernel, so the arrays passed to it must keep their types."""
-    return cast(Callable[..., Any], function.compile(tuple(map(numba.typeof, example))))
+    signatures = function.signatures or [tuple(map(numba.typeof, example))]
+    return cast(Callable[..., Any], function.compile(signatures[0]))

@@ -60,9 +60,9 @@ STATE = np.dtype(
         *doubles("band_middle_hz", "band_half_hz", "low_hz", "high_hz", "spacing_hz", "peak_half_width_hz"),
         *doubles("pace", "drift_cap_hz2", "phase_tolerance_rad", "best_tau_s", "sensitivity_hz2_s"),
         # What is known now. The three masses and the peak's are shares of `total`.
-        *doubles("total", "tracker_mass", "misfit_mass", "cell_mass", "peak_mass"),
+        *doubles("total", "tracker_mass", "misfit_mass", "cell_mass", "peak_mass", "peak_hz"),
         *doubles("tracker_variance_hz2", "brightness", "brightness_variance", "doubt_hz", "bias_hz2"),
-        *doubles("signal_surprise", "reference_surprise"),
+        *doubles("signal_surprise", "reference_surprise", "brightness_walk2_per_s"),
         ("health", HEALTH),
         ("is_new_track", np.int64),
         ("has_peak", np.int64),

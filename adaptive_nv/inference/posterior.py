@@ -8,6 +8,7 @@ import numpy as np
 
 from adaptive_nv.errors import InputError
 from adaptive_nv.inference import update
+from adaptive_nv.inference.brightness import FIRST_WALK2_PER_S
 from adaptive_nv.inference.drift import MISFIT_PRIOR, UNKNOWN_HZ2
 from adaptive_nv.inference.jit import compiled
 from adaptive_nv.inference.layout import BLOCK, CELLS, LANES, MISFIT, STATE, TRACKER, Arrays, Finding
@@ -90,6 +91,7 @@ class Posterior:
             # A learned walk may not blur the fringe within one batch, or long batches could never lock.
             "drift_cap_hz2": (scales.peak_half_width_hz / 8) ** 2 if drift_hz_per_sqrt_s is None else 1e30,
             "brightness": 1.0,
+            "brightness_walk2_per_s": FIRST_WALK2_PER_S,
             "brightness_variance": _FIRST_BRIGHTNESS_STD**2,
         }
         for name, value in constants.items():
@@ -107,10 +109,12 @@ class Posterior:
         if drift_hz_per_sqrt_s is None:
             rates = scales.fastest_drift_hz_per_sqrt_s / _DRIFT_RATIO ** np.arange(LANES)[::-1]
             blocks["drift_hz2_per_s"][TRACKER] = np.append(0.0, rates[1:] ** 2)
-            blocks["drift_hz2_per_s"][CELLS:] = (rates[-1] / 10) ** 2
+            blocks["drift_hz2_per_s"][CELLS:] = (rates[-1] / 15) ** 2
         else:
             blocks["drift_hz2_per_s"] = drift_hz_per_sqrt_s**2
-        blocks["prior"][TRACKER] = blocks["prior"][MISFIT] = 1 / LANES
+        # Every decade of drift is as likely as the next, but for the very fastest.
+        prior = np.minimum(np.arange(1, LANES + 1)[::-1] / 12, 1.0)
+        blocks["prior"][TRACKER], blocks["prior"][MISFIT] = prior / prior.sum(), 1 / LANES
         blocks["contrast"][MISFIT] = np.linspace(-0.5, 1.5, LANES).clip(0)
         blocks["home_hz"][CELLS:] = (np.arange(LANES) - (LANES - 1) / 2) * self.state["spacing_hz"]
 

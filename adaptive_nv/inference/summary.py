@@ -23,13 +23,18 @@ def summarise(arrays: Arrays, detuning_hz: float) -> Summary:
     state, blocks = arrays.state[0], arrays.blocks
     weigh(state, blocks)
     peak = highest_peak(state, blocks)
-    state.peak_mass = peak.weight / state.total
+    state.peak_mass, state.peak_hz = peak.weight / state.total, peak.mean_hz
     is_same = (
         state.tracker_mass > 0 and abs(peak.mean_hz - blocks[TRACKER].centre_hz) < state.peak_half_width_hz
     )
     state.has_peak = state.peak_mass > (_LEAVE_MASS if state.has_peak and is_same else LOCK_MASS)
     state.has_no_fringe = state.misfit_mass > (_LEAVE_MASS if state.has_no_fringe else _MISFIT_MASS)
-    if state.peak_mass > LOCK_MASS and state.tracker_mass < 0.5:
+    fringe_mass = state.tracker_mass + state.cell_mass
+    if (
+        fringe_mass > 0.5
+        and state.peak_mass > LOCK_MASS * fringe_mass
+        and state.tracker_mass < state.cell_mass
+    ):
         _promote(state, blocks, peak)
         state.is_new_track = not is_same
     if state.is_new_track:

@@ -2,8 +2,8 @@
 
 import math
 
-from adaptive_nv.inference import health
-from adaptive_nv.inference.drift import elapse, follow_brightness
+from adaptive_nv.inference import brightness, health
+from adaptive_nv.inference.drift import elapse
 from adaptive_nv.inference.fastmath import ZERO, f32
 from adaptive_nv.inference.fringe import (
     average_fringe,
@@ -68,8 +68,8 @@ def _use_reference(arrays: Arrays, photons: float, calibrated: float) -> None:
     state, blocks = arrays.state[0], arrays.blocks
     expected = calibrated * state.brightness
     variance = expected + calibrated**2 * state.brightness_variance
-    state.reference_surprise = follow_brightness(
-        blocks, state.reference_surprise, photons - expected, variance, calibrated
+    state.reference_surprise = brightness.follow(
+        state, blocks, state.reference_surprise, photons - expected, variance, calibrated
     )
     for index in range(len(blocks)):
         absorb_reference(blocks[index], photons, calibrated)
@@ -81,7 +81,7 @@ def _review(arrays: Arrays, batch: Batch, modes: Singles) -> None:
     """Compare the count with its prediction, for the brightness, the health checks and the model's bias."""
     state, tracker = arrays.state[0], arrays.blocks[TRACKER]
     radians_per_hz = 2 * math.pi * batch.precession_s
-    is_tracking = state.tracker_mass > 0.5
+    is_tracking = state.tracker_mass > max(state.cell_mass, 0.1)
     fringe = average_fringe(
         tracker.w_real[0],
         tracker.w_imag[0],
@@ -101,8 +101,8 @@ def _review(arrays: Arrays, batch: Batch, modes: Singles) -> None:
     inflated = variance + (batch.dispersion - 1) * expected
     # A residual that the fringe could make is no news about the light.
     amplitude2 = tracker.w_real[0] ** 2 + tracker.w_imag[0] ** 2
-    state.signal_surprise = follow_brightness(
-        arrays.blocks, state.signal_surprise, residual, inflated + per_z**2 * amplitude2 / 4, scale
+    state.signal_surprise = brightness.follow(
+        state, arrays.blocks, state.signal_surprise, residual, inflated + per_z**2 * amplitude2 / 4, scale
     )
     if not is_tracking:
         return

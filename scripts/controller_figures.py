@@ -1,0 +1,140 @@
+"""The controller's statistical figures, from seeded runs on the simulator.
+
+python scripts/controller_figures.py [--runs 400] [--first-seed 0] [words in a scenario's name ...]
+"""
+
+import argparse
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from adaptive_nv.cli.output import progress
+from adaptive_nv.controller import Controller
+from adaptive_nv.design.limits import cramer_rao
+from adaptive_nv.models.whitebox import Whitebox
+from adaptive_nv.sim.presets import PRESETS
+from adaptive_nv.sim.rig import SimulatedRig
+from adaptive_nv.sim.signals import jump, swing, walk
+
+MODEL, IDEAL = Whitebox(5.4e-6), PRESETS["ideal"]
+CRB_HZ_SQRT_S = cramer_rao(MODEL, IDEAL.rig, 0.0)[0]
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """Departures from the reference scenario. `world` gives the simulator's arguments from f and the seed."""
+
+    name: str
+    times_s: tuple[float, ...]
+    world: Callable[[float, int], dict[str, Any]] = lambda f_hz, seed: {}
+    rig: dict[str, Any] = field(default_factory=dict)
+    spin: dict[str, Any] = field(default_factory=dict)
+    controller: dict[str, Any] = field(default_factory=dict)
+    range_hz: tuple[float, float] = (0.0, 10e6)
+    walk_hz_per_sqrt_s: float = 0.0
+    queued: int = 0
+
+
+def walking(rate: float, **changes: Any) -> Scenario:
+    def world(f_hz: float, seed: int) -> dict[str, Any]:
+        return {"field_hz": walk(0.8 * f_hz + 1e6, rate, seed + 10**6)}
+
+    name = f"walk {rate / 1e3:g} kHz/√s" + ", slow rig" * bool(changes)
+    return Scenario(name, (10, 30), world, walk_hz_per_sqrt_s=rate, **changes)
+
+
+def jumping(size_hz: float) -> Scenario:
+    def world(f_hz: float, seed: int) -> dict[str, Any]:
+        return {"field_hz": jump(f_hz, f_hz + math.copysign(size_hz, 5e6 - f_hz), 10.0)}
+
+    return Scenario(f"jump of {size_hz / 1e3:g} kHz at 10 s", (12,), world)
+
+
+def outside(name: str, nearest_hz: float, furthest_hz: float) -> Scenario:
+    def world(f_hz: float, seed: int) -> dict[str, Any]:
+        beyond_hz = nearest_hz + (furthest_hz - nearest_hz) * f_hz / 10e6
+        return {"field_hz": 10e6 + beyond_hz if seed % 2 else -beyond_hz}
+
+    return Scenario(f"outside the range by {name}", (0.3, 1, 10), world)
+
+
+SLOW = {"dead_time_s": 0.02, "tau_step_s": 1 / 150e6}
+SCENARIOS = (
+    Scenario("declared static", (1, 100), controller={"drift_hz_per_sqrt_s": 0}),
+    Scenario("default", (0.15, 0.3, 1, 10)),
+    Scenario("one setting queued", (0.15, 0.3, 1), queued=1),
+    Scenario("2000 shots a batch", (0.15, 0.3, 10), controller={"repetitions": 2000}),
+    Scenario("5e6 shots a batch", (1000,), controller={"repetitions": 5_000_000}),
+    Scenario("slow rig", (10,), rig=SLOW),
+    Scenario("100 MHz range", (0.5, 1), range_hz=(0.0, 100e6)),
+    *map(walking, (3e3, 10e3, 50e3)),
+    walking(10e3, rig=SLOW),
+    *map(jumping, (50e3, 152e3, 305e3, 2.2e6)),
+    Scenario("30% less light, no reference", (1, 10), lambda f, seed: {"brightness": 0.7}),
+    Scenario("light falls 30% at 5 s, no reference", (10,), lambda f, seed: {"brightness": jump(1, 0.7, 5)}),
+    Scenario(
+        "light swings ±30% in 4 s, with reference",
+        (10,),
+        lambda f, seed: {"brightness": swing(1, 0.3, 4)},
+        rig={"pi_ref": 0.03},
+    ),
+    Scenario("no fringe", (1, 10), lambda f, seed: {"contrast": 0.0}),
+    Scenario("fringe lost at 5 s", (7, 10), lambda f, seed: {"contrast": jump(1, 0, 5)}),
+    outside("300 kHz", 300e3, 300e3),
+    outside("0.3 to 20 MHz", 300e3, 20e6),
+    Scenario("30 ns of delay unknown to the model", (1, 10, 100), spin={"delay_s": 30e-9}),
+)
+
+
+def play(scenario: Scenario, seed: int) -> list[tuple[float, ...]]:
+    """At each time: the error, the standard deviation, and whether covered, locked and misfit."""
+    f_hz = np.random.default_rng([seed, 1]).uniform(*scenario.range_hz)
+    preset = IDEAL._replace(rig=replace(IDEAL.rig, **scenario.rig), spin=replace(IDEAL.spin, **scenario.spin))
+    rig = SimulatedRig(preset, seed=seed, **{"field_hz": f_hz, **scenario.world(f_hz, seed)})
+    controller = Controller(MODEL, rig.info.rig, scenario.range_hz, seed=seed, **scenario.controller)
+    queue, rows = [controller.ask() for _ in range(scenario.queued)], []
+    for time_s in scenario.times_s:
+        while controller.time_s < time_s:
+            queue.append(controller.ask())
+            counts = rig.measure(queue.pop(0))
+            controller.tell(counts.setting, counts.photons, counts.reference_photons)
+        f_hz, (estimate_hz, std_hz, (low_hz, high_hz), _, status, _) = rig.true_frequency_hz, controller.estimate
+        rows.append((estimate_hz - f_hz, std_hz, low_hz <= f_hz <= high_hz, status == "locked", status == "misfit"))
+    return rows
+
+
+def describe(scenario: Scenario, time_s: float, runs: np.ndarray) -> str:
+    error_hz, std_hz, covered, locked, misfit = np.abs(runs.T)
+    limit_hz = math.sqrt(scenario.walk_hz_per_sqrt_s * CRB_HZ_SQRT_S) or CRB_HZ_SQRT_S / math.sqrt(time_s)
+    rms_hz = math.sqrt(np.mean(error_hz**2))
+    sizes = rms_hz / 1e3, rms_hz / limit_hz, np.median(error_hz) / 1e3
+    shares = error_hz < 25e3, error_hz < 100e3, covered, locked, misfit, locked * (error_hz > 5 * std_hz)
+    cells = *(f"{size:.2f}" if size < 100 else f"{size:.0f}" for size in sizes), *(f"{np.mean(s):.1%}" for s in shares)
+    return " | ".join(("", scenario.name, f"{time_s:g}", *cells, "")).strip()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--runs", type=int, default=400)
+    parser.add_argument("--first-seed", type=int, default=0)
+    arguments = parser.parse_args()
+    print("| Scenario | Time (s) | RMS (kHz) | RMS / limit | Median (kHz) | Within 25 kHz | Within 100 kHz ", end="")
+    print("| Covered | Locked | Misfit | Locked, over 5σ off |\n|" + " --- |" * 11)
+    for scenario in SCENARIOS:
+        if arguments.words and not any(word in scenario.name for word in arguments.words):
+            continue
+        runs = []
+        with progress(scenario.name) as advance:
+            for run in range(arguments.runs):
+                runs.append(play(scenario, arguments.first_seed + run))
+                advance(run + 1, arguments.runs)
+        for time_s, at_time in zip(scenario.times_s, np.swapaxes(runs, 0, 1), strict=True):
+            print(describe(scenario, time_s, at_time), flush=True)
+
+
+if __name__ == "__main__":
+    main()
