@@ -1,0 +1,103 @@
+"""A learned model, run through LiteRT."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from numpy.typing import ArrayLike, NDArray
+from scipy.interpolate import RegularGridInterpolator
+
+from adaptive_nv.models.base import EnvArrays, EnvInput, Floats, Model
+
+_BATCH = 1024
+
+
+def scale_env(ranges: Mapping[str, Sequence[float]], env: EnvArrays | None, shape: tuple[int, ...]) -> Floats:
+    """Each χ as the .tflite takes it: −1 to 1 over its trained range, and 0 where it is missing."""
+    scaled = np.zeros((*shape, len(ranges)))
+    for index, (name, (low, high, *_)) in enumerate(ranges.items()):
+        if env and name in env:
+            values = np.asarray(env[name], float)
+            scaled[..., index] = np.where(np.isfinite(values), (2 * values - low - high) / (high - low), 0.0)
+    return scaled.clip(-1, 1)
+
+
+class Runner:
+    """A .tflite that maps rows of (τ in s, φ, f in Hz, scaled χ…) to rows of (c, a, b). Threads may share it."""
+
+    def __init__(self, tflite: bytes, env_count: int) -> None:
+        # The default delegate writes a line to standard error, and gains nothing on so small a graph.
+        resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        self._interpreter = Interpreter(model_content=tflite, experimental_op_resolver_type=resolver)
+        (given,), (returned,) = self._interpreter.get_input_details(), self._interpreter.get_output_details()
+        if (given["shape"][1], returned["shape"][1]) != (3 + env_count, 3):
+            raise ValueError("model.tflite does not match the metadata")
+        self._input, self._output = given["index"], returned["index"]
+        self._interpreter.resize_tensor_input(self._input, (_BATCH, 3 + env_count))
+        self._interpreter.allocate_tensors()
+        self._lock = threading.Lock()
+
+    def __call__(self, inputs: NDArray[np.float32]) -> Floats:
+        padded = np.pad(inputs, ((0, -len(inputs) % _BATCH), (0, 0)))
+        outputs = np.empty((len(padded), 3))
+        for start in range(0, len(padded), _BATCH):
+            with self._lock:
+                self._interpreter.set_tensor(self._input, padded[start : start + _BATCH])
+                self._interpreter.invoke()
+                outputs[start : start + _BATCH] = self._interpreter.get_tensor(self._output)
+        return outputs[: len(inputs)]
+
+
+@dataclass(eq=False, kw_only=True)
+class Graybox(Model):
+    """What `adaptive-nv train` makes."""
+
+    tflite: bytes = field(repr=False)
+    modes: NDArray[np.float16] = field(repr=False)
+    """`error_modes` on an even grid over the trained τ and f: (τ, f, modes)."""
+    delay_s: float
+    frequency_range_hz: tuple[float, float]
+    tau_range_s: tuple[float, float]
+    env_inputs: dict[str, EnvInput] = field(default_factory=dict)
+    noise_z: float
+    offset_std_hz: float
+    contrast_std: float
+    level_std: float
+
+    def __post_init__(self) -> None:
+        ranges = [self.tau_range_s, self.frequency_range_hz, *(env[:2] for env in self.env_inputs.values())]
+        if any(low >= high for low, high in ranges):
+            raise ValueError("a trained range is empty")
+        if min(self.noise_z, self.offset_std_hz, self.contrast_std, self.level_std) < 0:
+            raise ValueError("an uncertainty is negative")
+        if self.modes.ndim != 3:
+            raise ValueError("the error modes have the wrong shape")
+        axes = [np.linspace(*ranges[axis], self.modes.shape[axis]) for axis in (0, 1)]
+        self._modes = RegularGridInterpolator(axes, self.modes.astype(float))
+        self._run = Runner(self.tflite, len(self.env_inputs))
+        if not np.isfinite(self.coefficients(self.tau_range_s, 0.0, self.frequency_range_hz)).all():
+            raise ValueError("model.tflite gives numbers that are not finite")
+
+    def __reduce__(self) -> tuple[object, tuple[bytes]]:
+        """An interpreter cannot be copied or sent to another process, so the model travels as its file."""
+        from adaptive_nv.models.file import model_from_bytes, model_to_bytes
+
+        return model_from_bytes, (model_to_bytes(self),)
+
+    def coefficients(
+        self, tau_s: ArrayLike, phi_rad: ArrayLike, frequency_hz: ArrayLike, env: EnvArrays | None = None
+    ) -> tuple[Floats, Floats, Floats]:
+        readings = [values for name, values in (env or {}).items() if name in self.env_inputs]
+        shape = np.broadcast(tau_s, phi_rad, frequency_hz, *readings).shape
+        inputs = np.empty((*shape, 3 + len(self.env_inputs)), np.float32)
+        inputs[..., 0], inputs[..., 1], inputs[..., 2] = tau_s, np.mod(phi_rad, 2 * np.pi), frequency_hz
+        inputs[..., 3:] = scale_env(self.env_inputs, env, shape)
+        c, a, b = self._run(inputs.reshape(-1, inputs.shape[-1])).T.reshape(3, *shape)
+        return c, a, b
+
+    def error_modes(self, tau_s: ArrayLike, frequency_hz: ArrayLike) -> Floats:
+        tau_s, frequency_hz = np.broadcast_arrays(tau_s, frequency_hz)
+        inside = [np.clip(tau_s, *self.tau_range_s), np.clip(frequency_hz, *self.frequency_range_hz)]
+        return self._modes(np.stack(inside, axis=-1)).reshape(*tau_s.shape, self.modes.shape[-1])

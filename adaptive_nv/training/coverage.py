@@ -1,0 +1,38 @@
+"""How many training rows lie near a point in τ and f."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from adaptive_nv.models.base import Floats
+from adaptive_nv.training.physics import constant
+from adaptive_nv.training.rows import Domain, Points
+
+_CELLS = 12
+
+
+def unit_square(xp: Any, domain: Domain, points: Points) -> tuple[Any, Any]:
+    """τ and f, each from 0 to 1 over the domain. τ is stretched where it is short."""
+    tau = xp.sqrt(xp.maximum(points.tau_us, 0.0) / float(domain.tau_us[1]))
+    return tau, (points.frequency_mhz - float(domain.frequency_mhz[0])) / float(domain.span_mhz)
+
+
+def bumps(xp: Any, unit: Any, count: int) -> Any:
+    """Overlapping Gaussians across 0 to 1: (points, count)."""
+    distance = unit[:, None] * float(count) - constant(xp, np.arange(count)[None, :] + 0.5)
+    return xp.exp(distance * distance * -0.5)
+
+
+@dataclass(frozen=True)
+class Coverage:
+    domain: Domain
+    counts: Floats
+
+    @classmethod
+    def of(cls, domain: Domain, points: Points) -> "Coverage":
+        return cls(domain, np.histogram2d(*unit_square(np, domain, points), _CELLS, [(0, 1), (0, 1)])[0])
+
+    def rows_near(self, xp: Any, points: Points) -> Any:
+        by_tau, by_frequency = (bumps(xp, unit, _CELLS) for unit in unit_square(xp, self.domain, points))
+        return xp.sum(xp.matmul(by_tau, constant(xp, self.counts)) * by_frequency, axis=1)

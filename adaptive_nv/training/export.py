@@ -1,0 +1,27 @@
+"""From Keras to a .tflite of built-in operators."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from adaptive_nv.models.graybox import Runner
+from adaptive_nv.training.rows import Points
+
+
+def export(coefficients: Callable[[Points], tuple[Any, Any, Any]], probe: Points) -> tuple[bytes, float]:
+    """The .tflite, and the most by which LiteRT differs from Keras at the `probe` points."""
+
+    def run(matrix: Any) -> Any:
+        return keras.ops.stack(list(coefficients(Points.from_matrix(matrix))), axis=1)
+
+    inputs = probe.matrix()
+    signature = tf.TensorSpec((None, inputs.shape[1]), tf.float32, name="points")
+    graph = tf.function(run, autograph=False).get_concrete_function(signature)
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([graph])
+    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+    tflite = bytes(converter.convert())
+    difference = Runner(tflite, probe.env.shape[1])(inputs) - np.asarray(run(tf.constant(inputs)))
+    return tflite, float(np.abs(difference).max())

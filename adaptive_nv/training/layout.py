@@ -1,0 +1,123 @@
+"""The backbone's parameters as one vector: the physics, then blocks of linear corrections to it.
+
+A correction is a carrier × a feature of τ, φ or χ × a Chebyshev polynomial in f. Each block has one
+prior variance, which training learns; most end at zero.
+"""
+
+import math
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from adaptive_nv.models.base import Floats
+from adaptive_nv.training.rows import Domain, Points
+
+MAX_LINES, F_ORDERS, _TAU_ORDERS = 8, 9, 8
+# Carriers: the level, then the real and imaginary parts of each fringe.
+LEVEL, WHOLE, BARE, QUADRATURE, FIRST_LINE = 0, 1, 3, 5, 7
+CARRIERS = FIRST_LINE + 2 * MAX_LINES
+
+_RING_DOWN_US = (0.008, 0.03, 0.12)
+_ONE, _PHI, _TAU = 0, 1, 5
+_EARLY = _TAU + _TAU_ORDERS
+_ENV = _EARLY + len(_RING_DOWN_US)
+_FINE = ([0], [1], [2], [3, 4], [5, 6, 7, 8])
+_COARSE = ([0], [1, 2], [3, 4])
+_CORRECTION_STD = 0.02
+
+
+def features(xp: Any, domain: Domain, points: Points) -> tuple[Any, Any]:
+    """The features of τ, φ and χ, and the polynomials in f. Both stop changing outside the domain."""
+    (tau_low, tau_high), f_low = map(float, domain.tau_us), float(domain.frequency_mhz[0])
+    tau_us = xp.clip(points.tau_us, tau_low, tau_high)
+    columns = [tau_us * 0.0 + 1.0]
+    columns += [wave(points.phi_rad * order) for order in (1.0, 2.0) for wave in (xp.cos, xp.sin)]
+    # The square root spends resolution on short τ, where even a fast-decaying fringe is alive.
+    columns += _chebyshev(xp.sqrt(tau_us / tau_high) * 2 - 1, _TAU_ORDERS + 1)[1:]
+    columns += [xp.exp((tau_low - tau_us) / scale_us) for scale_us in _RING_DOWN_US]
+    for index in range(len(domain.env)):
+        env = points.env[:, index]
+        columns += [env, env * env, env * tau_us / tau_high]
+    scaled_f = xp.clip((points.frequency_mhz - f_low) * (2 / float(domain.span_mhz)) - 1, -1.0, 1.0)
+    return xp.stack(columns, axis=1), xp.stack(_chebyshev(scaled_f, F_ORDERS), axis=1)
+
+
+def _chebyshev(x: Any, count: int) -> list[Any]:
+    terms = [x * 0.0 + 1.0, x]
+    while len(terms) < count:
+        terms.append(2 * x * terms[-1] - terms[-2])
+    return terms
+
+
+class Layout:
+    """Where each parameter sits, with its prior `mean` and `std`, and the `block` that shares its variance."""
+
+    def __init__(self, domain: Domain) -> None:
+        self.domain = domain
+        self.slices: dict[str, slice] = {}
+        priors: list[tuple[float, float]] = []
+        for name, (count, mean, std) in _physics_priors(domain).items():
+            self.slices[name] = slice(len(priors), len(priors) + count)
+            priors += [(mean, std)] * count
+        self.physics_size = len(priors)
+        blocks = _correction_blocks(len(domain.env))
+        self.terms = np.concatenate(blocks)
+        """Each correction's carrier, feature and order in f."""
+        self.mean, self.std = np.array(priors + [(0.0, _CORRECTION_STD)] * len(self.terms)).T
+        sizes = [1] * self.physics_size + [len(block) for block in blocks]
+        self.block = np.repeat(np.arange(len(sizes)), sizes)
+        self.is_correction = np.arange(len(self.block)) >= self.physics_size
+        carrier, feature, _ = self.terms.T
+        self.line = np.concatenate([np.full(self.physics_size, -1), (carrier - FIRST_LINE) // 2])
+        """The nuclear line that a parameter belongs to; negative if it belongs to none."""
+        self.line[self.slices["weight"]] = self.line[self.slices["line_mhz"]] = np.arange(MAX_LINES)
+        self.shapes_pulse = np.zeros(len(self.block), bool)
+        """The corrections that cannot pass for a nuclear line."""
+        self.shapes_pulse[self.physics_size :] = (carrier < QUADRATURE) & (feature < _TAU)
+
+    def correction_tensor(self, values: Floats) -> Floats:
+        """The corrections as (features, orders in f, carriers)."""
+        tensor = np.zeros((_ENV + 3 * len(self.domain.env), F_ORDERS, CARRIERS))
+        carrier, feature, order = self.terms.T
+        tensor[feature, order, carrier] = values[self.physics_size :]
+        return tensor
+
+
+def _physics_priors(domain: Domain) -> dict[str, tuple[int, float, float]]:
+    """Each physical parameter's length, mean and standard deviation: wide, to steady the fit only."""
+    return {
+        "delay_us": (1, 0.0, 2.0),
+        "phase_rad": (1, 0.0, 10.0),
+        "log_decay_us": (1, math.log(domain.tau_us[1]), 3.0),
+        "stretch": (1, 2.0, 0.4),
+        "split_mhz": (2, 0.0, 2.0),
+        "split_imbalance": (2, 0.0, 0.3),
+        "pulse_us": (1, 0.0, 0.3),
+        "angle_rad": (1, math.pi / 2, 0.3),
+        "angle_per_env": (len(domain.env), 0.0, 0.2),
+        "chirp_mhz": (1, 0.0, 1.5),
+        "image": (2, 0.0, 0.1),
+        "leak": (2, 0.0, 0.03),
+        "swing": (1, 1.0, 0.2),
+        "weight": (MAX_LINES, 0.0, 1.0),
+        "line_mhz": (MAX_LINES, 0.0, 20.0),
+    }
+
+
+def _correction_blocks(env_count: int) -> list[Any]:
+    level, whole, bare = [LEVEL], [WHOLE, WHOLE + 1], [BARE, BARE + 1]
+    harmonics = [[_PHI, _PHI + 1], [_PHI + 2, _PHI + 3]]
+    slow = [[_TAU], [_TAU + 1, _TAU + 2], list(range(_TAU + 3, _EARLY))]
+    early = [[index] for index in range(_EARLY, _ENV)]
+    env = [[_ENV + index] for index in range(3 * env_count)]
+    families = [
+        ([level, bare], [[_ONE]], _FINE),
+        ([level, bare], harmonics, _COARSE),
+        ([level, whole], slow, ([0], [1, 2])),
+        ([level, bare], early, _COARSE),
+        ([level, whole], env, _COARSE),
+        ([[QUADRATURE, QUADRATURE + 1]], [[_ONE]], _COARSE),
+        ([[first, first + 1] for first in range(FIRST_LINE, CARRIERS, 2)], [[_ONE]], _COARSE),
+    ]
+    return [np.array(list(product(*block))) for family in families for block in product(*family)]

@@ -1,0 +1,163 @@
+"""A table as training sees it: ⟨Z⟩ and its noise, in µs and MHz, which keep every number near 1."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from adaptive_nv.errors import InputError
+from adaptive_nv.models.base import Floats
+from adaptive_nv.models.graybox import scale_env
+from adaptive_nv.tables.counts import CountTable
+
+MIN_ROWS, MAX_ROWS, MIN_FREQUENCIES, MAX_ENV = 100, 200_000, 6, 8
+_FREQUENCY_MARGIN, _TAU_MARGIN = 0.04, 0.02
+_MIN_SWEEP_ROWS = 6
+
+Mask = NDArray[np.bool_]
+Indices = NDArray[np.intp]
+
+
+class Domain(NamedTuple):
+    """Where a model holds: the range of all its training rows, with a small margin."""
+
+    tau_us: tuple[float, float]
+    frequency_mhz: tuple[float, float]
+    env: dict[str, tuple[float, float]]
+
+    @classmethod
+    def of(cls, table: CountTable) -> "Domain":
+        seen_mhz = (table.frequency_hz + table.detuning_hz) / 1e6
+        margin = _FREQUENCY_MARGIN * np.ptp(seen_mhz)
+        readings = {name: values[np.isfinite(values)] for name, values in table.env.items()}
+        return cls(
+            (table.tau_s.min() * 1e6 * (1 - _TAU_MARGIN), table.tau_s.max() * 1e6 * (1 + _TAU_MARGIN)),
+            (seen_mhz.min() - margin, seen_mhz.max() + margin),
+            {name: (x.min(), x.max()) for name, x in readings.items() if len(x) and np.ptp(x) > 0},
+        )
+
+    @property
+    def span_mhz(self) -> float:
+        return self.frequency_mhz[1] - self.frequency_mhz[0]
+
+
+class Points(NamedTuple):
+    """A model's inputs, as arrays or tensors. `env` is (points, χ), scaled to ±1."""
+
+    tau_us: Any
+    phi_rad: Any
+    frequency_mhz: Any
+    env: Any
+
+    def matrix(self) -> NDArray[np.float32]:
+        """The points as the .tflite takes them."""
+        columns = [self.tau_us * 1e-6, self.phi_rad, self.frequency_mhz * 1e6, self.env]
+        return np.column_stack(columns).astype(np.float32)
+
+    @classmethod
+    def from_matrix(cls, matrix: Any) -> "Points":
+        return cls(matrix[:, 0] * 1e6, matrix[:, 1], matrix[:, 2] * 1e-6, matrix[:, 3:])
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Labelled measurements. Rows with one `sweep` share a calibration; without sweeps all are in sweep 0."""
+
+    tau_us: Floats
+    phi_rad: Floats
+    frequency_mhz: Floats
+    env: Floats
+    z: Floats
+    shot_variance: Floats
+    sweep: Indices
+    sweep_count: int = 1
+    """Of the whole table, in any selection of its rows too."""
+
+    @classmethod
+    def of(cls, table: CountTable, domain: Domain) -> "Rows":
+        sweep = _sweeps(table)
+        z, variance = _signal(table, sweep)
+        seen_mhz = (table.frequency_hz + table.detuning_hz) / 1e6
+        env = scale_env(domain.env, table.env, (len(table),))
+        phi_rad = table.phi_rad % (2 * np.pi)
+        return cls(table.tau_s * 1e6, phi_rad, seen_mhz, env, z, variance, sweep, int(sweep.max()) + 1)
+
+    def __len__(self) -> int:
+        return len(self.z)
+
+    def __getitem__(self, rows: NDArray[Any] | slice) -> Self:
+        columns = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return replace(self, **{name: column[rows] for name, column in columns.items()})
+
+    @property
+    def points(self) -> Points:
+        return Points(self.tau_us, self.phi_rad, self.frequency_mhz, self.env)
+
+    def minus(self, explained: Floats) -> Self:
+        return replace(self, z=self.z - explained)
+
+    def held_out(self) -> Mask:
+        """Every row of every sixth frequency, and never of the lowest."""
+        return np.unique(self.frequency_mhz, return_inverse=True)[1] % 6 == 3
+
+    def at_most(self, count: int) -> Self:
+        """A repeatable random sample."""
+        return self[np.sort(np.random.default_rng(0).permutation(len(self))[:count])]
+
+
+def check_table(table: CountTable, afresh: bool) -> None:
+    """Refuse a table from which no model could be trusted."""
+    if not np.isfinite(table.frequency_hz).all():
+        raise InputError("training needs frequency_hz in every row")
+    if not MIN_ROWS <= len(table) <= MAX_ROWS:
+        raise InputError(f"training takes {MIN_ROWS} to {MAX_ROWS} rows, and the table has {len(table)}")
+    if (count := len(np.unique(table.frequency_hz + table.detuning_hz))) < MIN_FREQUENCIES:
+        raise InputError(
+            f"training needs at least {MIN_FREQUENCIES} values of frequency_hz, and the table has {count}; "
+            "`adaptive-nv fit` makes a model from one fringe"
+        )
+    if len(np.unique(table.tau_s)) < 4:
+        raise InputError("training needs at least 4 values of tau_s")
+    if len(Domain.of(table).env) > MAX_ENV:
+        raise InputError(f"training takes at most {MAX_ENV} env_ columns that vary")
+    if afresh and abs(np.mean(np.exp(2j * table.phi_rad))) > 0.98:
+        raise InputError(
+            "phi_rad takes one value, or two that are π apart, so the sense in which the rig turns φ "
+            "cannot be learned; add rows with φ a quarter turn away"
+        )
+
+
+def _sweeps(table: CountTable) -> Indices:
+    """The table's sweeps, or failing those the rows that share a frequency or a calibration."""
+    for key in (table.sweep, table.frequency_hz, table.pi0):
+        index = pd.factorize(key)[0]
+        if index.max() >= 2 and np.median(np.bincount(index)[index]) >= _MIN_SWEEP_ROWS:
+            return index
+    return np.zeros(len(table), np.intp)
+
+
+def _signal(table: CountTable, sweep: Indices) -> tuple[Floats, Floats]:
+    """⟨Z⟩ and its variance. References are pooled as far as the brightness proves steady."""
+    brightness, doubt = np.ones(len(table)), np.zeros(len(table))
+    if (has := np.isfinite(table.reference_photons)).any():
+        expected = (table.repetitions * table.pi_ref)[has]
+        groups = pd.factorize(sweep[has])[0]
+        brightness[has], doubt[has] = _pooled(table.reference_photons[has], expected, groups)
+    middle, half = (table.pi0 + table.pi1) / 2, (table.pi0 - table.pi1) / 2
+    exposure = table.repetitions * brightness
+    z = (table.photons / exposure - middle) / half
+    # Weighting a noisy row by its own count would favour the low counts, so such rows use the mean.
+    own = 1 / (1 + 1000 * middle / exposure / half**2)
+    rate = np.maximum(middle + half * np.clip(own * z + (1 - own) * z.mean(), -1, 1), 0.05 * middle)
+    return z, (rate / exposure + rate**2 * doubt / brightness**2) / half**2
+
+
+def _pooled(counts: Floats, expected: Floats, groups: Indices) -> tuple[Floats, Floats]:
+    """Each row's brightness and its variance: its own reference, drawn towards its sweep's mean."""
+    mean = ((np.bincount(groups, counts) + 0.5) / np.bincount(groups, expected))[groups]
+    own, noise = counts / expected, mean / expected
+    wander = max(float(np.average((own - mean) ** 2 - noise, weights=expected**2)), 0.0)
+    trust = wander / (wander + noise)
+    return mean + trust * (own - mean), trust * noise

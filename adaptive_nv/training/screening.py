@@ -1,0 +1,69 @@
+"""Finding the sweeps that must not shape the model: mislabelled, faded or erratic."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from adaptive_nv.models.base import Floats
+from adaptive_nv.training.rows import Rows
+from adaptive_nv.training.solver import OFFSET_MHZ, Fit
+from adaptive_nv.units import format_quantity
+
+_MIN_ROWS = 6
+_CLEARLY_BETTER = 25.0  # in χ²
+
+
+class _Alone(NamedTuple):
+    """One sweep fitted by itself."""
+
+    offset_mhz: float
+    contrast: float
+    contrast_std: float
+    chi2: float
+    dof: int
+
+
+def screen(fit: Fit, rows: Rows) -> tuple[Fit, dict[int, str]]:
+    """The fit with each sweep's offset moved to its own fringe, and why each bad sweep is bad."""
+    if len(fit.drifts) == 1:
+        return fit, {}
+    waves, weights = fit.backbone.wave(rows.points), 1 / fit.row_variance(rows)
+    level = fit.backbone.predict(rows.points) - waves.real
+    time_us = rows.tau_us + fit.backbone["delay_us"]
+    typical_us = np.sqrt(np.average(time_us**2, weights=np.abs(waves) ** 2))
+    steps = min(int(16 * typical_us * fit.backbone.layout.domain.span_mhz), 4000)
+    trials_mhz = np.arange(-steps, steps + 1) / (16 * typical_us)
+    alone = {}
+    for sweep in np.flatnonzero(np.bincount(rows.sweep) >= _MIN_ROWS).tolist():
+        own = np.flatnonzero(rows.sweep == sweep)[:256]
+        offsets_mhz = np.append(fit.drifts[sweep, OFFSET_MHZ], trials_mhz)
+        shapes = (waves[own] * np.exp(2j * np.pi * np.outer(offsets_mhz, time_us[own]))).real
+        alone[sweep] = _fit_alone(offsets_mhz, shapes, (rows.z - level)[own], weights[own])
+    offsets_mhz = np.array([sweep.offset_mhz for sweep in alone.values()])
+    limit_mhz = max(6 * 1.48 * float(np.median(np.abs(offsets_mhz))), 0.05 / typical_us)
+    drifts = fit.drifts.copy()
+    drifts[list(alone), OFFSET_MHZ] = offsets_mhz
+    faults = {sweep: _fault(found, limit_mhz) for sweep, found in alone.items()}
+    return replace(fit, drifts=drifts), {sweep: fault for sweep, fault in faults.items() if fault}
+
+
+def _fit_alone(offsets_mhz: Floats, shapes: Floats, signal: Floats, weights: Floats) -> _Alone:
+    """Keep the first offset unless another fits clearly better. Contrast and level are free."""
+    share = weights / weights.sum()
+    shapes, signal = shapes - (shapes @ share)[:, None], signal - signal @ share
+    power = shapes**2 @ weights + 1.0
+    contrast = np.maximum((shapes @ (weights * signal) + 1.0) / power, 0.0)
+    chi2 = np.minimum((signal - contrast[:, None] * shapes) ** 2 * weights, 25).sum(axis=1)
+    best = int(chi2.argmin()) if chi2[0] - chi2.min() > _CLEARLY_BETTER else 0
+    return _Alone(offsets_mhz[best], contrast[best], power[best] ** -0.5, chi2[best], len(signal) - 3)
+
+
+def _fault(sweep: _Alone, limit_mhz: float) -> str:
+    if abs(sweep.contrast - 1) > max(0.4, 4 * sweep.contrast_std):
+        return f"its fringe has {sweep.contrast:.0%} of the usual contrast"
+    if sweep.chi2 > max(3 * sweep.dof, sweep.dof + 8 * np.sqrt(2 * sweep.dof)):
+        return f"its residuals are {np.sqrt(sweep.chi2 / sweep.dof):.1f} times the usual"
+    if abs(sweep.offset_mhz) > limit_mhz:
+        return f"its fringe is {format_quantity(sweep.offset_mhz * 1e6, 'Hz', 2)} from its label"
+    return ""

@@ -1,0 +1,219 @@
+"""Finding the backbone's structure in the data: the delay, the sense of φ, nuclear lines and a ¹³C beat."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+
+from adaptive_nv.errors import InputError
+from adaptive_nv.models.base import Floats
+from adaptive_nv.training.backbone import Backbone
+from adaptive_nv.training.layout import MAX_LINES, Layout
+from adaptive_nv.training.physics import PULSE_PARAMETERS
+from adaptive_nv.training.rows import Domain, Mask, Rows
+from adaptive_nv.training.solver import Fit, excess_noise, first_drifts
+
+_NITROGEN_MHZ = np.array([0.0, 2.16, 4.32, 1.515, 3.03])
+_FARTHEST_LINE_MHZ, _LONGEST_DELAY_US, _WIDEST_SPLIT_MHZ = 16.0, 2.0, 1.2
+_FRINGE_CHI2, _NEW_FEATURE_CHI2 = 45.0, 22.0  # what noise does not reach in a search this wide
+_PULSES_US = (0.015, 0.05, 0.11)
+
+Complexes = NDArray[np.complex128]
+
+
+def first_fit(rows: Rows, domain: Domain) -> Fit:
+    """One line, with the delay and sense of φ at which the rows add up most strongly."""
+    sample = rows.at_most(3000)
+    sign, delay_us, line_mhz, phase_rad, decay_us = _strongest_fringe(sample, domain)
+    layout = Layout(domain)
+    variance = np.where(layout.is_correction | (layout.line > 0), 0.0, layout.std**2)
+    variance[layout.slices["split_mhz"]] = variance[layout.slices["split_imbalance"]] = 0.0
+    drifts, spread = first_drifts(rows, decay_us)
+    trials = []
+    for pulse_us in _PULSES_US:
+        backbone = Backbone(layout, sign, layout.mean.copy())
+        backbone["delay_us"][:], backbone["pulse_us"][:] = delay_us, pulse_us
+        backbone["phase_rad"][:], backbone["log_decay_us"][:] = phase_rad, np.log(decay_us)
+        backbone["line_mhz"][0], backbone["weight"][0] = line_mhz, 0.7
+        trials.append(Fit(backbone, layout.mean, variance, layout.is_correction, drifts, spread, 0.2))
+    best = min((fit.improved(sample, 6, learn=False) for fit in trials), key=lambda fit: fit.cost(sample))
+    return replace(best, noise_z=excess_noise(best.residuals(sample), sample.shot_variance)).improved(rows, 5)
+
+
+def _strongest_fringe(rows: Rows, domain: Domain) -> tuple[int, float, float, float, float]:
+    """A matched filter over the sense of φ, the delay, the line's offset and the decay time."""
+    weights = 1 / (rows.shot_variance + 0.1)
+    trend = np.polynomial.Chebyshev.fit(rows.frequency_mhz, rows.z, 2, w=np.sqrt(weights))
+    signal = weights * np.clip(rows.z - trend(rows.frequency_mhz), *_plausible(rows))
+    delays_us = _grid(_LONGEST_DELAY_US, 1 / (5 * domain.span_mhz), 250)
+    by_delay = np.exp(-2j * np.pi * np.outer(delays_us, rows.frequency_mhz)).astype(np.complex64)
+    found = []
+    for decay_us in domain.tau_us[1] * np.array([0.03, 0.1, 0.3, 0.8]):
+        offsets_mhz = _grid(_FARTHEST_LINE_MHZ, 1 / (4 * decay_us), 400)
+        by_offset = np.exp(-2j * np.pi * np.outer(rows.tau_us, offsets_mhz)).astype(np.complex64)
+        weighted = signal * np.exp(-((rows.tau_us / decay_us) ** 2))
+        # Regular grids of τ or f repeat the peak, so the likelier copy gets a slight lead.
+        lead = np.outer(1 - 0.02 * np.abs(delays_us), _lead(offsets_mhz, 1 / (4 * decay_us)))
+        for sign in (1, -1):
+            demodulated = weighted * np.exp(
+                -1j * (2 * np.pi * rows.frequency_mhz * rows.tau_us + sign * rows.phi_rad)
+            )
+            sums = (by_delay * demodulated.astype(np.complex64)) @ by_offset
+            i, j = np.unravel_index((np.abs(sums) * lead).argmax(), sums.shape)
+            chi2 = 2 * abs(sums[i, j]) ** 2 / max(weighted @ weighted, 1e-300)
+            phase_rad = np.angle(-sums[i, j] * np.exp(-2j * np.pi * offsets_mhz[j] * delays_us[i]))
+            found.append((chi2, sign, delays_us[i], offsets_mhz[j], phase_rad, decay_us))
+    if max(found)[0] < _FRINGE_CHI2:
+        raise InputError(
+            "the table shows no fringe that follows its frequency_hz; check the units of tau_s, phi_rad "
+            "and frequency_hz, or collect more rows or shots"
+        )
+    return max(found)[1:]
+
+
+def _plausible(rows: Rows) -> tuple[Floats, Floats]:
+    reach = 2 + 4 * np.sqrt(rows.shot_variance)
+    return -reach, reach
+
+
+def _grid(reach: float, step: float, most: int) -> Floats:
+    count = min(int(reach / step), most)
+    return step * np.arange(-count, count + 1)
+
+
+def _lead(offsets_mhz: Floats, step_mhz: float) -> Floats:
+    on_nitrogen = np.abs(np.abs(offsets_mhz)[:, None] - _NITROGEN_MHZ).min(axis=1) < step_mhz
+    return 1 + 0.03 * on_nitrogen - 0.004 * np.abs(offsets_mhz)
+
+
+def with_best_pulses(fit: Fit, rows: Rows) -> Fit:
+    """Start the pulses afresh: while lines were missing, they may have settled on a false shape."""
+    layout, sample, trials = fit.backbone.layout, rows.at_most(2000), [fit]
+    for pulse_us, angle_rad in product(_PULSES_US, (1.3, 1.9)):
+        trial = fit.with_values(fit.backbone.values.copy())
+        for name in PULSE_PARAMETERS:
+            trial.backbone[name][:] = layout.mean[layout.slices[name]]
+        trial.backbone["pulse_us"][:], trial.backbone["angle_rad"][:] = pulse_us, angle_rad
+        trial.backbone["weight"][:] *= 0.9 / trial.backbone["weight"].sum()
+        trials.append(trial)
+    trials = [trial.improved(sample, 8, learn=False) for trial in trials]
+    return min(trials, key=lambda trial: trial.cost(rows)).improved(rows, 5)
+
+
+def with_corrections(fit: Fit, which: Mask) -> Fit:
+    """Give these corrections another chance to prove that they are needed."""
+    layout = fit.backbone.layout
+    exists = (layout.line < 0) | np.isin(layout.line, fit.backbone.lines)
+    revived = which & exists & (fit.variance == 0)
+    return replace(fit, variance=np.where(revived, (layout.std / 2) ** 2, fit.variance))
+
+
+def grown(fit: Fit, rows: Rows) -> Fit:
+    """Add beats and lines for as long as the data demand them, and drop those that they no longer do."""
+    for _ in range(MAX_LINES + 2):
+        cost = fit.cost(rows)
+        trials = (trial.improved(rows, 6, learn=False) for trial in _proposals(fit, rows))
+        better = next((trial for trial in trials if trial.cost(rows) < cost - _NEW_FEATURE_CHI2), None)
+        if better is None:
+            break
+        fit = better.improved(rows, 3)
+    return _pruned(fit, rows)
+
+
+def _proposals(fit: Fit, rows: Rows) -> Iterator[Fit]:
+    residuals = fit.residuals(rows)
+    weights = fit.weights(rows, residuals)
+    slots = range(2 if fit.backbone["split_mhz"][0] else 1)
+    found = sorted((_new_beat(fit, rows, residuals, weights, slot) for slot in slots), key=lambda x: -x[0])
+    if len(fit.backbone.lines) < MAX_LINES:
+        found.append(_new_line(fit, rows, residuals, weights))
+    # The beat goes first: found late, it would cost two lines for each of the nitrogen's.
+    return (trial for chi2, trial in found if chi2 > _NEW_FEATURE_CHI2 / 2)
+
+
+def _new_line(fit: Fit, rows: Rows, residuals: Floats, weights: Floats) -> tuple[float, Fit]:
+    backbone, points = fit.backbone, fit.seen(rows)
+    centred = replace(backbone, values=np.where(backbone.layout.line < 0, backbone.values, 0.0))
+    centred["weight"][0] = 1.0
+    wave = centred.wave(points)
+    time_us = rows.tau_us + backbone["delay_us"]
+    step_mhz = 1 / (12 * np.sqrt(np.average(time_us**2, weights=np.abs(wave) ** 2)))
+    offsets_mhz = _grid(_FARTHEST_LINE_MHZ, step_mhz, 1500)
+    sums = _spectrum(weights * residuals * wave, time_us, offsets_mhz)
+    best = int((np.abs(sums) * (sums.real > 0) * _lead(offsets_mhz, step_mhz)).argmax())
+    power = weights @ np.abs(wave) ** 2 / 2
+    slot = int(np.flatnonzero(backbone["weight"] == 0)[0])
+    trial = _freed(fit, (backbone.layout.line == slot) & ~backbone.layout.is_correction)
+    trial.backbone["line_mhz"][slot], trial.backbone["weight"][slot] = (
+        offsets_mhz[best],
+        abs(sums[best]) / power,
+    )
+    return abs(sums[best]) ** 2 / power, trial
+
+
+def _spectrum(terms: Complexes, time_us: Floats, offsets_mhz: Floats) -> Complexes:
+    """Σ terms · exp(2πi offset time) on an even grid, by turning each term one step at a time."""
+    turned = terms * np.exp(2j * np.pi * offsets_mhz[0] * time_us)
+    step = np.exp(2j * np.pi * (offsets_mhz[-1] - offsets_mhz[0]) / max(len(offsets_mhz) - 1, 1) * time_us)
+    sums = np.empty(len(offsets_mhz), complex)
+    for index in range(len(sums)):
+        sums[index] = turned.sum()
+        turned *= step
+    return sums
+
+
+def _new_beat(fit: Fit, rows: Rows, residuals: Floats, weights: Floats, slot: int) -> tuple[float, Fit]:
+    """Try every splitting and decay time, with the lines found so far as either half or the centre."""
+    backbone, points = fit.backbone, fit.seen(rows)
+    plain = Backbone(backbone.layout, backbone.sign, backbone.values.copy())
+    plain["split_mhz"][slot], plain["log_decay_us"][:], plain["stretch"][:] = 0.0, 20.0, 2.0
+    target, wave = residuals + backbone.wave(points).real, plain.wave(points)
+    time_us = rows.tau_us + backbone["delay_us"]
+    decays_us = np.exp(backbone["log_decay_us"]) * np.array([0.4, 0.6, 0.8, 1.0, 1.3, 1.8, 2.6, 4.0, 7.0])
+    decays = np.exp(-((time_us / decays_us[:, None]) ** 2))
+    found = []
+    for split_mhz in np.geomspace(min(0.15 / decays_us[3], 0.1), _WIDEST_SPLIT_MHZ, 48):
+        half = np.exp(1j * np.pi * split_mhz * time_us)
+        for side, moved in ((0, wave), (1, wave * half), (-1, wave * half.conj())):
+            shape = moved.real * half.real
+            overlap, power = decays @ (weights * shape * target), decays**2 @ (weights * shape**2) + 1e-9
+            best = int((overlap / np.sqrt(power)).argmax())
+            found.append(
+                (overlap[best] ** 2 / power[best], split_mhz, side, best, overlap[best] / power[best])
+            )
+    explained, split_mhz, side, best, scale = max(found)
+    layout, which = backbone.layout, np.zeros(len(backbone.values), bool)
+    which[[layout.slices[name].start + slot for name in ("split_mhz", "split_imbalance")]] = True
+    trial = _freed(fit, which)
+    model = trial.backbone
+    model["split_mhz"][slot], model["split_imbalance"][slot], model["stretch"][:] = split_mhz, 0.0, 2.0
+    model["log_decay_us"][:] = np.log(decays_us[best])
+    model["line_mhz"][backbone.lines] += side * split_mhz / 2
+    model["weight"][:] *= max(scale, 0.1)
+    return explained - weights @ (target**2 - residuals**2), trial
+
+
+def _freed(fit: Fit, which: Mask) -> Fit:
+    """A copy whose values may be set in place, with these parameters free."""
+    variance = np.where(which, fit.backbone.layout.std**2, fit.variance)
+    return replace(fit.with_values(fit.backbone.values.copy()), variance=variance)
+
+
+def _pruned(fit: Fit, rows: Rows) -> Fit:
+    """Drop the least certain line while the others can take its place."""
+    while len(fit.backbone.lines) > 1:
+        layout, free = fit.backbone.layout, fit.free
+        covariance = np.linalg.inv(fit.information(rows) + np.diag(1 / fit.variance[free]))
+        slots = layout.slices["weight"].start + fit.backbone.lines
+        chi2 = fit.backbone.values[slots] ** 2 / covariance.diagonal()[np.searchsorted(free, slots)]
+        if chi2.min() > 2 * _NEW_FEATURE_CHI2:
+            break
+        gone = layout.line == fit.backbone.lines[chi2.argmin()]
+        trial = fit.with_values(np.where(gone, 0.0, fit.backbone.values))
+        trial = replace(trial, variance=np.where(gone, 0.0, fit.variance)).improved(rows, 8, learn=False)
+        if trial.cost(rows) > fit.cost(rows) + _NEW_FEATURE_CHI2 / 2:
+            break
+        fit = trial
+    return fit
