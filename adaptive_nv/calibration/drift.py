@@ -85,14 +85,25 @@ class Zero(BaseModel):
 
     async def check(self, link: RigLink, sensing_s: float, *, resumed: bool = False) -> None:
         """Raises RunFault if the fringe has gone, since every further row would be worthless."""
-        shift = None if resumed else await self._shift(link, sensing_s, slice(1, None, 3), _NEARBY_HZ)
-        if shift is None or not is_clear(shift) or shift.size.value < 0.75:
+        shift = (
+            None
+            if resumed
+            else await self._shift(link, sensing_s, slice(len(self.fringe) // 4, None, 2), _NEARBY_HZ)
+        )
+        if shift is None or self._needs_a_closer_look(shift):
             shift = await self._shift(link, 4 * sensing_s, slice(None), REACH_HZ)
         if shift.size.value + 2 * shift.size.std < 0.5:
             raise RunFault("the Ramsey fringe has gone, so the last sweep's rows may be bad")
         if is_clear(shift):
-            self.drifting |= _contradicts(shift.frequency_hz, Value(self.offset_hz, 0.0))
+            self.drifting |= self._has_moved(shift)
             self.offset_hz = shift.frequency_hz.value if self.drifting else self.offset_hz
+
+    def _has_moved(self, shift: Shift) -> bool:
+        return _contradicts(shift.frequency_hz, Value(self.offset_hz, 0.0))
+
+    def _needs_a_closer_look(self, shift: Shift) -> bool:
+        poor_match = not is_clear(shift) or shift.size.value + shift.size.std < 0.8
+        return poor_match or (self._has_moved(shift) and not self.drifting)
 
     async def _shift(self, link: RigLink, sensing_s: float, delays: slice, reach_hz: float) -> Shift:
         """Detunes the spin back to where it was, so that the pulses act as they did then."""
@@ -121,5 +132,7 @@ async def find_zero(link: RigLink, sensing_s: float) -> Zero | None:
     if first_hz:
         log.warning("the spin is %s from the drive; the rows allow for that", format_quantity(first_hz, "Hz"))
     tau_s, fringe, error, _ = spectrum.trace
-    rows = np.column_stack([tau_s, fringe.real, fringe.imag, error]).tolist()
+    # Delays at which the fringe has died would add nothing but noise to a comparison.
+    alive = max(np.searchsorted(tau_s, 1.2 * spectrum.t2_star_s), len(tau_s) // 3)
+    rows = np.column_stack([tau_s, fringe.real, fringe.imag, error])[:alive].tolist()
     return Zero(phi_sign=phi_sign, fringe=rows, first_hz=first_hz, offset_hz=first_hz)

@@ -59,14 +59,14 @@ def fit_odmr(trace: Trace) -> Odmr:
 
 
 def _starts(offsets_mhz: Floats, signal: Floats) -> list[list[float]]:
-    """The best few matches among lines of many widths, at every point of the scan."""
-    matches = []
+    """The best few matches among lines of many widths, inside the scan or, by a side lobe, beyond it."""
+    matches, centres_mhz = [], np.linspace(2 * offsets_mhz[0], 2 * offsets_mhz[-1], 2 * len(offsets_mhz) - 1)
     for pulse_us in np.geomspace(0.015, 2.0, 15):
         for area in (1.0, 1.5):
-            shapes = _flipped(offsets_mhz - offsets_mhz[:, None], pulse_us, area)
+            shapes = _flipped(offsets_mhz - centres_mhz[:, None], pulse_us, area)
             centred = shapes - shapes.mean(axis=1, keepdims=True)
             depths = -(centred @ signal) / (powers := np.sum(centred**2, axis=1))
             k = np.argmax(gains := np.maximum(depths, 0) ** 2 * powers)
             base = signal.mean() + depths[k] * shapes[k].mean()
-            matches.append((gains[k], [offsets_mhz[k], pulse_us, area, base, depths[k]]))
+            matches.append((gains[k], [centres_mhz[k], pulse_us, area, base, depths[k]]))
     return [start for _, start in sorted(matches, reverse=True)[:4]]

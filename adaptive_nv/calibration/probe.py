@@ -64,6 +64,7 @@ class Scan:
     def __init__(self, link: RigLink, points: Sequence[Point]) -> None:
         self.link, self.points = link, points
         self.tau_s, self.shots, self.photons, self.reference = np.zeros((4, len(points)))
+        self.pulse_s = np.array([point.pulse_s or 0.0 for point in points])
         self._passes = 0
 
     async def add_pass(self, multiple: int = 1, progress: Progress = no_progress) -> None:
@@ -73,6 +74,7 @@ class Scan:
             setting = point.setting._replace(repetitions=multiple * point.setting.repetitions)
             counts = await play(self.link, point._replace(setting=setting))
             self.tau_s[k] = counts.setting.tau_s
+            self.pulse_s[k] = counts.pulse_s or self.pulse_s[k]
             self.shots[k] += counts.setting.repetitions
             self.photons[k] += counts.photons
             self.reference[k] += np.nan if counts.reference_photons is None else counts.reference_photons

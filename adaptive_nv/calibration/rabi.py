@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import exprel
 
-from adaptive_nv.calibration.fitting import FitFailed, Trace, Value, best_fit, flat_chi2
+from adaptive_nv.calibration.fitting import Fit, FitFailed, Trace, Value, best_fit, flat_chi2
 from adaptive_nv.calibration.probe import Point, Progress, Scan, no_progress
 from adaptive_nv.errors import InputError
 from adaptive_nv.models.base import Floats
@@ -14,7 +14,7 @@ from adaptive_nv.records import Setting
 from adaptive_nv.wire.link import RigLink
 
 _GRID_S = 8e-9
-"""Pulses are multiples of this, which common pulsers play without rounding."""
+"""Pulses are multiples of this, which common pulsers play as asked: a rig need not say if it rounds."""
 _POINTS = 64
 _MIN_FILE_POINTS, _MAX_FILE_POINTS = 8, 5000
 _WORST_RELATIVE_STD = 0.05
@@ -35,7 +35,7 @@ async def measure_rabi(
     longest_s = np.clip(12 * guess_s, 32 * _GRID_S, max(1e-6, 5 * guess_s))
     pulses_s = np.floor(np.linspace(0, longest_s / _GRID_S, _POINTS)) * _GRID_S
     scan = Scan(link, [Point(Setting(0, 0, repetitions), "rabi", pulse_s=float(t)) for t in pulses_s])
-    return await scan.until(lambda: fit_rabi(Trace(pulses_s, *scan.rates())), progress)
+    return await scan.until(lambda: fit_rabi(Trace(scan.pulse_s, *scan.rates())), progress)
 
 
 def fit_rabi_file(path: Path) -> Rabi:
@@ -55,20 +55,10 @@ def fit_rabi_file(path: Path) -> Rabi:
 
 
 def fit_rabi(trace: Trace) -> Rabi:
-    """A damped cosine about a level that may itself relax. `trace` has the signal against the pulse in s."""
+    """`trace` has the signal against the pulse length in seconds."""
     span_s, mean, scale = trace.x.max(), trace.y.mean(), trace.y.std() or 1.0
-
-    def curve(pulse_s: Floats, x: Floats) -> Floats:
-        cycles, phase_rad, amplitude, damping, level, slope = x
-        u = pulse_s / span_s
-        swing = amplitude * np.exp(-abs(damping) * u) * np.cos(2 * np.pi * cycles * u - phase_rad)
-        return mean + scale * (level + slope * u * exprel(-abs(damping) * u) + swing)
-
-    fit = best_fit(
-        lambda x: (curve(trace.x, x) - trace.y) / trace.error,
-        _starts(trace.x / span_s, (trace.y - mean) / scale),
-    )
-    trace = trace._replace(curve=lambda pulse_s: curve(pulse_s, fit.x))
+    fit = _fit_oscillation(trace.x / span_s, (trace.y - mean) / scale, trace.error / scale)
+    trace = trace._replace(curve=lambda pulse_s: mean + scale * _oscillation(pulse_s / span_s, fit.x))
     if not fit.beats(flat_chi2(trace)):
         raise FitFailed("the Rabi sweep shows no oscillation", trace)
     # The signal starts from an extreme, whether its highest or its lowest.
@@ -76,17 +66,43 @@ def fit_rabi(trace: Trace) -> Rabi:
     if cycles < 0.6 or abs(phase_rad) > 1.2:
         raise FitFailed("the Rabi sweep does not show a clear oscillation that starts at no pulse", trace)
     quarter = (0.25 + phase_rad / (2 * np.pi)) / cycles
-    quarter_std = fit.combination([-quarter / cycles, 1 / (2 * np.pi * cycles), 0, 0, 0, 0])
+    quarter_std = fit.combination(np.pad([-quarter, 1 / (2 * np.pi)], (0, len(fit.x) - 2)) / cycles)
     if fit.std(0) > _WORST_RELATIVE_STD * cycles or quarter_std > 3 * _WORST_RELATIVE_STD * quarter:
         raise FitFailed("the Rabi oscillation is too faint to time", trace)
     rabi_hz = Value(float(cycles / span_s), float(fit.std(0) / span_s))
     return Rabi(rabi_hz, Value(float(quarter * span_s), float(quarter_std * span_s)), trace)
 
 
-def _starts(u: Floats, signal: Floats) -> list[list[float]]:
-    """The periodogram's highest point, and a little to either side."""
+def _oscillation(u: Floats, x: Floats) -> Floats:
+    """A damped cosine about a level that relaxes, and perhaps a faster one from lines off resonance."""
+    cycles, phase_rad, amplitude, damping, level, slope, *faster = x
+    swing = amplitude * np.cos(2 * np.pi * cycles * u - phase_rad)
+    if faster:
+        swing += faster[1] * np.cos(2 * np.pi * faster[0] * u - phase_rad)
+    return level + slope * u * exprel(-abs(damping) * u) + np.exp(-abs(damping) * u) * swing
+
+
+def _fit_oscillation(u: Floats, signal: Floats, error: Floats) -> Fit:
+    def residuals(x: Floats) -> Floats:
+        return (_oscillation(u, x) - signal) / error
+
+    cycles, peak = _strongest(u, signal)
+    phase_rad = float(np.angle(peak))
+    one = best_fit(
+        residuals, ([cycles + d, phase_rad + np.pi * d, abs(peak), 0.3, 0, 0] for d in (-0.1, 0.1))
+    )
+    if one.reduced_chi2 < 1.5 or not one.beats(float(np.sum((signal / error) ** 2))):
+        return one
+    slow, fast = sorted([one.x[0], _strongest(u, signal - _oscillation(u, one.x))[0]])
+    half = abs(peak) * np.sign(peak.real) / 2
+    two = best_fit(residuals, [[slow, 0, half, 0.3, 0, 0, fast, half]])
+    resolved = two.x[6] > two.x[0] + 0.5 and 0 < two.x[7] / two.x[2] < 3
+    return two if resolved and two.beats(one.chi2, by=25) else one
+
+
+def _strongest(u: Floats, signal: Floats) -> tuple[float, complex]:
+    """The periodogram's highest point: cycles over the sweep, and complex amplitude."""
     cycles = np.arange(0.5, 0.5 * len(np.unique(u)), 0.1)
-    spectrum = np.array([np.mean(signal * np.exp(2j * np.pi * n * u)) for n in cycles])
+    spectrum = np.array([2 * np.mean(signal * np.exp(2j * np.pi * n * u)) for n in cycles])
     k = np.argmax(np.abs(spectrum))
-    phase_rad, amplitude = float(np.angle(spectrum[k])), 2 * abs(spectrum[k])
-    return [[cycles[k] + d, phase_rad + np.pi * d, amplitude, 0.3, 0, 0] for d in (0, -0.25, 0.25)]
+    return float(cycles[k]), complex(spectrum[k])

@@ -1,0 +1,129 @@
+"""What any rig must do. `--rig ENDPOINT` names a real one, which is never configured or asked for much."""
+
+import shutil
+from contextlib import contextmanager
+from importlib.resources import files
+
+import msgpack
+import numpy as np
+import pytest
+import zmq
+
+from adaptive_nv.calibration.probe import Point, Scan
+from adaptive_nv.calibration.procedure import calibrate
+from adaptive_nv.calibration.readout import can_measure_readout, measure_readout
+from adaptive_nv.calibration.zero import STEP_HZ, measure_phi_sign, measure_spectrum
+from adaptive_nv.records import Setting
+from adaptive_nv.sim.process import rig_process
+from adaptive_nv.wire.link import RigLink
+from adaptive_nv.wire.messages import Measure, decode_reply, encode
+from adaptive_nv.wire.sockets import connected, run_async
+from tests.support.rigs import example_rig, sim_process
+
+RACKS = files("adaptive_nv.hw") / "rigs"
+STAND_INS = ["simulator", "plain_rig.py", "function_rig.py"]
+STAND_INS += sorted(rack.name for rack in RACKS.iterdir() if rack.name.endswith(".toml"))
+
+
+def pytest_generate_tests(metafunc):
+    given = metafunc.config.getoption("--rig")
+    metafunc.parametrize("endpoint", [given] if given else STAND_INS, indirect=True, scope="module")
+
+
+@contextmanager
+def stand_in(name, folder):
+    async def calibrated(endpoint):
+        async with RigLink(endpoint) as link:
+            assert (await calibrate(link)).failure is None
+
+    if name.endswith(".py"):
+        with example_rig(name) as endpoint:
+            yield endpoint
+    elif name.endswith(".toml"):
+        with rig_process("--config", shutil.copy(RACKS / name, folder), "--emulate", "--seed", 1) as rig:
+            run_async(calibrated(rig.endpoint))
+            yield rig.endpoint
+    else:
+        with sim_process("--preset", "typical", "--seed", 1) as rig:
+            yield rig.endpoint
+
+
+@pytest.fixture(scope="module")
+def endpoint(request, tmp_path_factory):
+    if request.config.getoption("--rig"):
+        yield request.param
+    else:
+        with stand_in(request.param, tmp_path_factory.mktemp("rack")) as endpoint:
+            yield endpoint
+
+
+def short_batch(link, shots=20_000):
+    rig = link.info.rig
+    return Setting(rig.tau_min_s + min(1e-6, rig.tau_max_s - rig.tau_min_s) / 3, 1.0, shots)
+
+
+async def test_it_plays_what_is_asked_across_its_range(endpoint):
+    async with RigLink(endpoint) as link:
+        rig = link.info.rig
+        for tau_s, phi_rad in zip(np.linspace(rig.tau_min_s, rig.tau_max_s, 5), (0, 1, 3, 4, 6), strict=True):
+            played = (await link.measure(Setting(float(tau_s), phi_rad, 10_000))).setting
+            assert abs(played.tau_s - tau_s) <= rig.tau_step_s + 1e-12
+            assert abs(np.angle(np.exp(1j * (played.phi_rad - phi_rad)))) < 0.05
+            assert min(10_000, rig.max_repetitions or 10_000) / 2 <= played.repetitions <= 20_000
+
+
+async def test_two_requests_are_answered_in_order_and_its_clock_runs_forward(endpoint):
+    async with RigLink(endpoint) as link:
+        setting = short_batch(link)
+        await link.measure(setting)  # waits until the rig is ready
+        ids = [link.send(setting), link.send(setting)]
+        first, second = await link.receive(), await link.receive()
+        assert [first.id, second.id] == ids
+        if first.counts.time_s is not None:
+            played_s = second.counts.setting.repetitions * (setting.tau_s + link.info.rig.overhead_s)
+            assert second.counts.time_s - first.counts.time_s > 0.9 * played_s
+
+
+async def test_a_bad_message_gets_an_error_and_the_rig_goes_on(endpoint):
+    async with RigLink(endpoint) as link:
+        request = msgpack.unpackb(encode(Measure(9, short_batch(link))))
+    with connected(zmq.DEALER, endpoint) as socket:
+        socket.rcvtimeo = 60_000
+        for payload in (b"\xc1", msgpack.packb({"type": "measure", "id": 8})):
+            socket.send_multipart([b"", payload])
+            assert msgpack.unpackb(socket.recv_multipart()[-1])["type"] == "error"
+        socket.send_multipart([b"", msgpack.packb(request | {"a key from the future": 1})])
+        assert decode_reply(socket.recv_multipart()[-1]).counts.setting.repetitions > 0
+
+
+async def test_counts_are_poisson_at_the_level_that_it_states(endpoint):
+    async with RigLink(endpoint) as link:
+        scan, rig = Scan(link, [Point(short_batch(link))] * 40), link.info.rig
+        await scan.add_pass()
+    rates, errors = scan.rates()
+    assert 0.7 * min(rig.pi0, rig.pi1) < rates.mean() < 1.3 * max(rig.pi0, rig.pi1)
+    assert 0.2 < np.mean(((rates - rates.mean()) / errors) ** 2) < 3, (
+        "the counts are scaled, stale or unsteady"
+    )
+    if rig.pi_ref is not None:
+        assert scan.pi_ref == pytest.approx(rig.pi_ref, rel=0.3)
+
+
+async def test_bright_and_dark_agree_with_its_calibration(endpoint):
+    async with RigLink(endpoint) as link:
+        if not can_measure_readout(link):
+            pytest.skip("the rig lists no bright and dark sequences")
+        rig, readout = link.info.rig, await measure_readout(link, precision=0.03)
+    contrast = readout.contrast.value / readout.pi0.value
+    assert contrast == pytest.approx(1 - rig.pi1 / rig.pi0, rel=0.2)
+
+
+async def test_there_is_a_fringe_and_it_follows_the_detuning(endpoint):
+    async with RigLink(endpoint) as link:
+        spectrum = await measure_spectrum(link, 20.0, precision_hz=50e3)
+        assert spectrum.centre_hz().std < 50e3
+        if (link.info.rig.detuning_range_hz or (0, 0))[1] >= STEP_HZ:
+            phi_sign = await measure_phi_sign(link, spectrum.trace, 5.0, STEP_HZ, detune=True)
+            assert phi_sign == 1, (
+                "φ or the detuning is reversed: a trained model copes, the whitebox does not"
+            )
