@@ -58,7 +58,7 @@ if __name__ == "__main__":
             locked, scores, stds_hz, rounds = np.array([one_run(spin, tunable, n) for n in range(runs)]).T
             scores, stds_hz = scores[locked > 0], stds_hz[locked > 0]
             print(
-                f"{spin}, {'verified' if tunable else 'unverified'}: {len(scores)} of {runs} locked; of those "
+                f"{spin}, {'verified' if tunable else 'unverified'}: {len(scores)} of {runs} locked, "
                 f"{np.sum(scores < 1.96)} within 1.96σ, {np.sum(scores > 5)} beyond 5σ; "
                 f"median σ {np.median(stds_hz) / 1e3:.1f} kHz; median {np.median(rounds):.0f} rounds",
                 flush=True,

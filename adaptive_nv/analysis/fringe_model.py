@@ -7,7 +7,7 @@ import numpy as np
 from adaptive_nv.analysis.fringe import FringeFit
 from adaptive_nv.analysis.spectrum import N14_HZ, N15_HZ
 from adaptive_nv.models.base import Floats
-from adaptive_nv.models.lines import Lines
+from adaptive_nv.models.lines import UNKNOWN_DELAY_S, Lines
 
 
 def model_of(fit: FringeFit, half_span: float | None = None) -> tuple[Lines, float]:
@@ -35,7 +35,7 @@ def model_of(fit: FringeFit, half_span: float | None = None) -> tuple[Lines, flo
         weights=tuple(weights.tolist()),
         weight_errors=tuple(weight_errors.tolist()),
         contrast=min(fit.amplitude.value / abs(half_span), 1.0) if half_span else 1.0,
-        delay_s=_beat_delay(fit, signs, weights),
+        delay_s=_likeliest_delay(fit, signs, weights),
     )
     return model, abs(origin_hz)
 
@@ -65,10 +65,15 @@ def _is_symmetric(signed_hz: Floats, errors_hz: Floats, weights: Floats, weight_
     return bool(np.all(lopsided_hz < 50e3 + 6 * errors_hz.max()) and np.all(uneven < allowed))
 
 
-def _beat_delay(fit: FringeFit, signs: Floats, weights: Floats) -> float:
-    """The lines start in step at τ = −delay. One line says nothing, and gets zero."""
+def _likeliest_delay(fit: FringeFit, signs: Floats, weights: Floats) -> float:
+    """A guess for rigs that cannot measure it: at τ = −delay the lines are in step, and usually dark.
+
+    The fringe's φ and polarity are unknown, so the model keeps the full uncertainty about this guess.
+    """
     signed_hz = signs * [line.frequency_hz.value for line in fit.lines]
     phasors = weights * np.exp(1j * signs * [line.phase_rad.value for line in fit.lines])
-    delays_s = np.arange(-100, 351) * 1e-9
-    in_step = np.abs(np.exp(-2j * np.pi * np.outer(delays_s, signed_hz)) @ phasors)
-    return float(delays_s[np.argmax(in_step - 0.01 * (delays_s / 350e-9) ** 2)])
+    delays_s = np.arange(-30, 351) * 1e-9
+    start = np.exp(-2j * np.pi * np.outer(delays_s, signed_hz)) @ phasors
+    # Log probabilities of starting dark, bright, or at some other phase.
+    merit = np.maximum.reduce([-50 * start.real, 50 * start.real - 2, 50 * np.abs(start) - 4])
+    return float(delays_s[np.argmax(merit - 0.5 * ((delays_s - 40e-9) / UNKNOWN_DELAY_S) ** 2)])

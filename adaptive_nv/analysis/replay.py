@@ -5,17 +5,15 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 from adaptive_nv.analysis.batches import CHUNK_ROWS, Progress
 from adaptive_nv.controller import Controller
 from adaptive_nv.daemon import store as stores
-from adaptive_nv.daemon.reader import StoreReader
+from adaptive_nv.daemon.reader import StoreReader, counts_of
 from adaptive_nv.daemon.store import Batch, Event, StoredModel
 from adaptive_nv.daemon.writer import StoreWriter
 from adaptive_nv.errors import InputError
 from adaptive_nv.files import replacing
-from adaptive_nv.records import Counts, Setting
 
 
 def replay_store(
@@ -87,16 +85,3 @@ def _retell(
         if progress:
             progress(done := done + len(chunk["id"]), source.batch_count)
     yield from catch_up(float("inf"))
-
-
-def counts_of(chunk: dict[str, Any], env_names: tuple[str, ...]) -> Iterator[tuple[dict[str, Any], Counts]]:
-    for values in zip(*(column.tolist() for column in chunk.values()), strict=True):
-        row = {name: value for name, value in zip(chunk, values, strict=True) if value == value}  # not NaN
-        reference = int(row["reference_photons"]) if "reference_photons" in row else None
-        env = {name: row[key] for name in env_names if (key := f"env_{name}") in row}
-        yield (
-            row,
-            Counts(
-                Setting(*(row[name] for name in Setting._fields)), row["photons"], reference, env=env or None
-            ),
-        )

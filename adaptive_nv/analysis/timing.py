@@ -16,7 +16,7 @@ from adaptive_nv.models.lines import Lines
 from adaptive_nv.records import Counts, RigInfo, Setting
 
 _POINTS = 48
-_ROUND_S = 1.0
+_ROUND_S = 1.5
 _REACH_HZ = 3e6
 _DELAYS_S = np.arange(-0.4e-6, 0.9e-6, 15e-9)
 _DELAY_PRIOR_S = 0.3e-6
@@ -33,6 +33,13 @@ class _Data(NamedTuple):
     referenced: bool
 
 
+class _Start(NamedTuple):
+    gain: float
+    """Roughly how far χ² falls below that of no fringe."""
+    frequency_hz: float
+    model: Lines
+
+
 class _Solution(NamedTuple):
     chi2: float
     frequency_hz: float
@@ -40,7 +47,7 @@ class _Solution(NamedTuple):
 
 
 def timing_settings(model: Lines, rig: RigInfo, seed: int = 0) -> list[Setting]:
-    """One round: about a second of sensing, with four phases at each of some delays and detunings."""
+    """One round: a second or two of sensing, with four phases at each of some delays and detunings."""
     assert rig.detuning_range_hz is not None
     random = np.random.default_rng(seed)
     centre_hz = float(np.clip(0, *rig.detuning_range_hz))
@@ -68,12 +75,14 @@ def fit_timing(
     data = _reduce(rig, counts)
     reach_hz = max(map(abs, range_hz)) + 5e6  # a field outside the range must not pass for a wrong sign
     mirrors = (1, -1) if len(model.weights) > 1 else (1,)
-    solutions = []
+    starts: list[_Start] = []
     for sign in (1, -1):
         for mirror in mirrors:
             offsets_hz = tuple(mirror * offset for offset in model.offsets_hz)
             guess = replace(model, phi_sign=sign, offsets_hz=offsets_hz, sides_known=True, contrast=1.0)
-            solutions += [_refine(guess, data, *start) for start in _starts(guess, data, reach_hz)]
+            starts += _starts(guess, data, reach_hz)
+    worthwhile = 0.7 * max(start.gain for start in starts) - 2 * _DECISIVE
+    solutions = [_refine(start, data) for start in starts if start.gain > worthwhile]
     best, *others = sorted(solutions, key=lambda solution: solution.chi2)
     # A model that fits badly, or a field that moved, must win by more.
     margin = _DECISIVE * max(1, best.chi2 / len(data.z))
@@ -97,8 +106,8 @@ def _reduce(rig: RigInfo, counts: Sequence[Counts]) -> _Data:
     return _Data(tau_s, phi_rad, detuning_hz, z, abs(half_span) * np.sqrt(shots / middle), referenced)
 
 
-def _starts(model: Lines, data: _Data, reach_hz: float) -> list[tuple[float, float]]:
-    """The frequency and delay of the three highest distinct peaks of a matched filter."""
+def _starts(model: Lines, data: _Data, reach_hz: float) -> list[_Start]:
+    """The three highest distinct peaks of a matched filter over frequency and delay."""
     step_hz = 1 / (8 * data.tau_s.max())
     frequencies_hz = np.arange(-reach_hz, reach_hz, step_hz)
     signal = data.weight**2 * (data.z - np.average(data.z, weights=data.weight**2))
@@ -111,7 +120,8 @@ def _starts(model: Lines, data: _Data, reach_hz: float) -> list[tuple[float, flo
     starts = []
     for _ in range(3):
         row, column = np.unravel_index(power.argmax(), power.shape)
-        starts.append((float(frequencies_hz[row]), float(_DELAYS_S[column])))
+        delayed = replace(model, delay_s=float(_DELAYS_S[column]))
+        starts.append(_Start(2 * power[row, column] ** 2, float(frequencies_hz[row]), delayed))
         power[max(row - 8, 0) : row + 9, max(column - 8, 0) : column + 9] = 0
     return starts
 
@@ -122,17 +132,19 @@ def _shape(model: Lines, data: _Data, frequency_hz: float) -> np.ndarray:
     return -model.envelope(data.tau_s) * np.exp(1j * (2 * np.pi * cycles + model.phi_sign * data.phi_rad))
 
 
-def _refine(model: Lines, data: _Data, frequency_hz: float, delay_s: float) -> _Solution:
+def _refine(start: _Start, data: _Data) -> _Solution:
+    _, frequency_hz, model = start
+
     def residuals(x: Floats) -> Floats:
         mhz, delay_us, phase_rad, contrast, offset_z = x
         shape = _shape(replace(model, delay_s=delay_us * 1e-6), data, mhz * 1e6)
         predicted = offset_z + contrast * (shape * np.exp(1j * phase_rad)).real
         return np.append(data.weight * (data.z - predicted), delay_us * 1e-6 / _DELAY_PRIOR_S)
 
-    shape = _shape(replace(model, delay_s=delay_s), data, frequency_hz)
+    shape = _shape(model, data, frequency_hz)
     phase_rad = -np.angle(np.sum(data.weight**2 * (data.z - data.z.mean()) * shape))
-    start = [frequency_hz / 1e6, delay_s * 1e6, phase_rad, 0.7, 0]
-    fit = least_squares(residuals, start, bounds=([-np.inf] * 3 + [1e-3, -np.inf], np.inf), max_nfev=40)
+    first = [frequency_hz / 1e6, model.delay_s * 1e6, phase_rad, 0.7, 0]
+    fit = least_squares(residuals, first, bounds=([-np.inf] * 3 + [1e-3, -np.inf], np.inf), max_nfev=40)
     covariance = np.linalg.pinv(fit.jac.T @ fit.jac) * max(1, 2 * fit.cost / len(data.z))
     frequency_hz, delay_s = fit.x[0] * 1e6, fit.x[1] * 1e-6
     slope = covariance[1, 2] / covariance[1, 1]  # the phase that an error of 1 µs in the delay brings with it

@@ -1,4 +1,4 @@
-"""A spin written out in plain numpy, with a delay and either sign of φ: its fringe, and a rig that holds it."""
+"""A spin in plain numpy, with a delay and either sign of φ: its fringe, and a rig that holds it."""
 
 from dataclasses import dataclass, field, replace
 
