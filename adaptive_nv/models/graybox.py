@@ -11,7 +11,8 @@ from scipy.interpolate import RegularGridInterpolator
 
 from adaptive_nv.models.base import EnvArrays, EnvInput, Floats, Model
 
-_BATCH = 1024
+BATCH = 256
+"""The rows that a .tflite takes at once."""
 
 
 def scale_env(ranges: Mapping[str, Sequence[float]], env: EnvArrays | None, shape: tuple[int, ...]) -> Floats:
@@ -32,21 +33,20 @@ class Runner:
         resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         self._interpreter = Interpreter(model_content=tflite, experimental_op_resolver_type=resolver)
         (given,), (returned,) = self._interpreter.get_input_details(), self._interpreter.get_output_details()
-        if (given["shape"][1], returned["shape"][1]) != (3 + env_count, 3):
+        if (*given["shape"], *returned["shape"]) != (BATCH, 3 + env_count, BATCH, 3):
             raise ValueError("model.tflite does not match the metadata")
         self._input, self._output = given["index"], returned["index"]
-        self._interpreter.resize_tensor_input(self._input, (_BATCH, 3 + env_count))
         self._interpreter.allocate_tensors()
         self._lock = threading.Lock()
 
     def __call__(self, inputs: NDArray[np.float32]) -> Floats:
-        padded = np.pad(inputs, ((0, -len(inputs) % _BATCH), (0, 0)))
+        padded = np.pad(inputs, ((0, -len(inputs) % BATCH), (0, 0)))
         outputs = np.empty((len(padded), 3))
-        for start in range(0, len(padded), _BATCH):
+        for start in range(0, len(padded), BATCH):
             with self._lock:
-                self._interpreter.set_tensor(self._input, padded[start : start + _BATCH])
+                self._interpreter.set_tensor(self._input, padded[start : start + BATCH])
                 self._interpreter.invoke()
-                outputs[start : start + _BATCH] = self._interpreter.get_tensor(self._output)
+                outputs[start : start + BATCH] = self._interpreter.get_tensor(self._output)
         return outputs[: len(inputs)]
 
 

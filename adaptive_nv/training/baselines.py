@@ -18,11 +18,10 @@ class FittedWhitebox(Model):
 
     sign: int
     t2_star_s: float
-    delay_s: float
-    phase_rad: float
-    contrast: float
-    level: float
-    noise_z: float = 0.0
+    delay_s: float = 0.0
+    phase_rad: float = 0.0
+    contrast: float = 1.0
+    level: float = 0.0
 
     def coefficients(
         self, tau_s: ArrayLike, phi_rad: ArrayLike, frequency_hz: ArrayLike, env: EnvArrays | None = None

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from adaptive_nv.models.graybox import Runner
+from adaptive_nv.models.graybox import BATCH, Runner
 from adaptive_nv.training.rows import Points
 
 
@@ -18,9 +18,10 @@ def export(coefficients: Callable[[Points], tuple[Any, Any, Any]], probe: Points
         return keras.ops.stack(list(coefficients(Points.from_matrix(matrix))), axis=1)
 
     inputs = probe.matrix()
-    signature = tf.TensorSpec((None, inputs.shape[1]), tf.float32, name="points")
+    # With a free batch size the converter fails on any product with a parameter that is zero.
+    signature = tf.TensorSpec((BATCH, inputs.shape[1]), tf.float32, name="points")
     graph = tf.function(run, autograph=False).get_concrete_function(signature)
-    converter = tf.lite.TFLiteConverter.from_concrete_functions([graph])
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([graph], tf.Module())
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
     tflite = bytes(converter.convert())
     difference = Runner(tflite, probe.env.shape[1])(inputs) - np.asarray(run(tf.constant(inputs)))

@@ -1,0 +1,12 @@
+"""Train the graybox that ships with the package, on the simulated spin that the demo uses."""
+
+from adaptive_nv.models.file import DEMO_MODEL, save_model
+from adaptive_nv.sim.presets import PRESETS
+from adaptive_nv.studies.training_sets import draw_table, rms_error
+from adaptive_nv.training.train import train
+
+if __name__ == "__main__":
+    truth = PRESETS["typical"].spin.expectation
+    model = train(draw_table(truth, rows=8688, shots=5_000_000)).model
+    save_model(model, DEMO_MODEL)
+    print(f"Wrote {DEMO_MODEL}; the RMS error of <Z> is {rms_error(model, truth):.4f}.")
