@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from adaptive_nv.analysis.sweeps_signal import signal
 from adaptive_nv.errors import InputError
 from adaptive_nv.models.base import Floats
 from adaptive_nv.models.graybox import scale_env
@@ -78,7 +79,7 @@ class Rows:
     @classmethod
     def of(cls, table: CountTable, domain: Domain) -> "Rows":
         sweep = _sweeps(table)
-        z, variance = _signal(table, sweep)
+        z, variance = signal(table, sweep)
         seen_mhz = (table.frequency_hz + table.detuning_hz) / 1e6
         env = scale_env(domain.env, table.env, (len(table),))
         phi_rad = table.phi_rad % (2 * np.pi)
@@ -136,28 +137,3 @@ def _sweeps(table: CountTable) -> Indices:
         if index.max() >= 2 and np.median(np.bincount(index)[index]) >= _MIN_SWEEP_ROWS:
             return index
     return np.zeros(len(table), np.intp)
-
-
-def _signal(table: CountTable, sweep: Indices) -> tuple[Floats, Floats]:
-    """⟨Z⟩ and its variance. References are pooled as far as the brightness proves steady."""
-    brightness, doubt = np.ones(len(table)), np.zeros(len(table))
-    if (has := np.isfinite(table.reference_photons)).any():
-        expected = (table.repetitions * table.pi_ref)[has]
-        groups = pd.factorize(sweep[has])[0]
-        brightness[has], doubt[has] = _pooled(table.reference_photons[has], expected, groups)
-    middle, half = (table.pi0 + table.pi1) / 2, (table.pi0 - table.pi1) / 2
-    exposure = table.repetitions * brightness
-    z = (table.photons / exposure - middle) / half
-    # Weighting a noisy row by its own count would favour the low counts, so such rows use the mean.
-    own = 1 / (1 + 1000 * middle / exposure / half**2)
-    rate = np.maximum(middle + half * np.clip(own * z + (1 - own) * z.mean(), -1, 1), 0.05 * middle)
-    return z, (rate / exposure + rate**2 * doubt / brightness**2) / half**2
-
-
-def _pooled(counts: Floats, expected: Floats, groups: Indices) -> tuple[Floats, Floats]:
-    """Each row's brightness and its variance: its own reference, drawn towards its sweep's mean."""
-    mean = ((np.bincount(groups, counts) + 0.5) / np.bincount(groups, expected))[groups]
-    own, noise = counts / expected, mean / expected
-    wander = max(float(np.average((own - mean) ** 2 - noise, weights=expected**2)), 0.0)
-    trust = wander / (wander + noise)
-    return mean + trust * (own - mean), trust * noise
