@@ -84,7 +84,9 @@ def crash(store: Path, endpoint: str, rng: random.Random) -> dict[str, float]:
 def stop_for_an_hour(store: Path) -> dict[str, float]:
     with closing(sqlite3.connect(store)) as database, database:
         database.execute("UPDATE batches SET utc = utc - 3600")
-        checkpoint = msgpack.unpackb(database.execute("SELECT value FROM state WHERE key = 'checkpoint'").fetchone()[0])
+        checkpoint = msgpack.unpackb(
+            database.execute("SELECT value FROM state WHERE key = 'checkpoint'").fetchone()[0]
+        )
         earlier = msgpack.packb(checkpoint | {"utc": checkpoint["utc"] - 3600})
         database.execute("UPDATE state SET value = ? WHERE key = 'checkpoint'", (earlier,))
     with StoreReader(store) as reader, rig_process("--sim", "--shift", FIELD_HZ + 1e6) as rig:
@@ -109,7 +111,10 @@ def main() -> None:
         with rig_process("--sim", "--shift", FIELD_HZ, "--clock", options.clock) as rig:
             crashes = [crash(store, rig.endpoint, rng) for _ in range(options.kills)]
         worst = {f"worst_{name}": max(row[name] for row in crashes) for name in crashes[0]}
-        typical = {f"median_{name}": np.median([row[name] for row in crashes]) for name in ("oldest_lost_s", "relock_s")}
+        typical = {
+            f"median_{name}": np.median([row[name] for row in crashes])
+            for name in ("oldest_lost_s", "relock_s")
+        }
         print(json.dumps(worst | typical | stop_for_an_hour(store)))
 
 

@@ -34,7 +34,11 @@ class Stage:
 
 @contextmanager
 def microscope(stage: Stage, store: Path, seed: int) -> Iterator[Client]:
-    rig, stop, ready = SimulatedRig("ideal", lambda _: stage.field_hz, seed=seed), threading.Event(), Future[str]()
+    rig, stop, ready = (
+        SimulatedRig("ideal", lambda _: stage.field_hz, seed=seed),
+        threading.Event(),
+        Future[str](),
+    )
     with ThreadPoolExecutor(1) as thread, Client(store) as client:
         thread.submit(serve, rig, ANY_LOOPBACK_PORT, on_ready=ready.set_result, stop=stop)
         command = [sys.executable, "-m", "adaptive_nv", "run", "--paused", "--log-level", "error", *WHITEBOX]

@@ -20,7 +20,16 @@ from adaptive_nv.wire.sockets import ANY_LOOPBACK_PORT, address, bound
 def launch(store: Path, options: list[str], batches: int) -> dict[str, float]:
     rig, first, memory = SimulatedRig("typical", 3.3e6, seed=0), None, 0
     with bound(zmq.REP, ANY_LOOPBACK_PORT) as socket:
-        command = [sys.executable, "-m", "adaptive_nv", "run", "--rig", address(socket), "--store", str(store)]
+        command = [
+            sys.executable,
+            "-m",
+            "adaptive_nv",
+            "run",
+            "--rig",
+            address(socket),
+            "--store",
+            str(store),
+        ]
         started_s = time.perf_counter()
         with subprocess.Popen([*command, "--log-level", "error", *options]) as child:
             daemon, played = psutil.Process(child.pid), 0
@@ -38,7 +47,11 @@ def launch(store: Path, options: list[str], batches: int) -> dict[str, float]:
             child.kill()
     if first is None:
         raise SystemExit("the daemon would not start")
-    return {"first_setting_s": round(first[0], 2), "cpu_s": round(first[1], 2), "memory_mb": round(memory / 1e6)}
+    return {
+        "first_setting_s": round(first[0], 2),
+        "cpu_s": round(first[1], 2),
+        "memory_mb": round(memory / 1e6),
+    }
 
 
 def main() -> None:

@@ -77,7 +77,9 @@ class Gauge:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--batches", type=int, default=10_000_000)
-    parser.add_argument("--in-memory", action="store_true", help="no sockets: the rig answers in this process")
+    parser.add_argument(
+        "--in-memory", action="store_true", help="no sockets: the rig answers in this process"
+    )
     parser.add_argument("--store", type=Path, help="keep the store here")
     options = parser.parse_args()
     with ExitStack() as stack:

@@ -1,8 +1,11 @@
 """`adaptive-nv run`."""
 
 import logging
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from logging.handlers import QueueHandler, QueueListener
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Annotated
 
 import typer
@@ -47,6 +50,7 @@ def run(
         str | None, Option(metavar="ENDPOINT", help="Publish estimates here. [default: a loopback port]")
     ] = None,
     keys: Keys = None,
+    keyless_rig: Annotated[bool, Option("--keyless-rig", help="Use the keys for clients only.")] = False,
     dashboard: Annotated[bool, Option("--dashboard", help="Serve a live page on loopback.")] = False,
     dashboard_port: Annotated[int | None, Option(help="Its port. [default: a free one]")] = None,
     log_level: Annotated[str | None, Option(help="debug, info, warning or error. [default: info]")] = None,
@@ -61,12 +65,26 @@ def run(
 
     given = {name: value for name, value in context.params.items() if name != "config" and value is not False}
     options = RunConfig.gather(given, config)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%S%z")
-    logging.getLogger("adaptive_nv").setLevel(options.log_level.upper())
     with ExitStack() as stack:
-        if options.dashboard:
+        stack.enter_context(_logging(options.log_level))
+        if options.dashboard or options.dashboard_port:
             from adaptive_nv.dashboard.process import dashboard_process
 
             url = stack.enter_context(dashboard_process(options.store, options.dashboard_port))
             stderr.print(f"Dashboard: {url}")
-        show(run_daemon(options), options.as_json)
+        result = run_daemon(options)
+    show(result, options.as_json)
+
+
+@contextmanager
+def _logging(level: str) -> Iterator[None]:
+    """A thread writes the log, since a slow disk or a frozen console would otherwise stall the loop."""
+    queue: SimpleQueue[logging.LogRecord] = SimpleQueue()
+    layout, date = "%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"
+    logging.basicConfig(format=layout, datefmt=date, handlers=[QueueHandler(queue)])
+    logging.getLogger("adaptive_nv").setLevel(level.upper())
+    (listener := QueueListener(queue, logging.StreamHandler())).start()
+    try:
+        yield
+    finally:
+        listener.stop()

@@ -39,9 +39,12 @@ class Acquisition:
         self._on_batch = on_batch
         self._interruption: Interruption | None = None
         self._stale = False
+        self._rig_restarted = False
         self._dropped_in_a_row = 0
         self._asked: dict[int, tuple[float, float]] = {}  # id -> when it was sent, how long it took to choose
         link.on_drop = self._dropped
+        if not link.answered:
+            self._interrupted(Interruption(f"the rig at {link.endpoint} does not answer", silent=True))
 
     @property
     def in_touch(self) -> bool:
@@ -76,13 +79,16 @@ class Acquisition:
                 self._take(reply)
             self.link.raise_refusal()
         except Interruption as interruption:
-            self._interruption = interruption
-            self._recorder.age()
-            self._wait(str(interruption))
+            self._interrupted(interruption)
+
+    def _interrupted(self, interruption: Interruption) -> None:
+        self._interruption = interruption
+        self._recorder.age()
+        self._wait(str(interruption))
 
     async def _reconnect(self) -> None:
         await (self.link.recover(self._interruption) if self._interruption else self.link.greet())
-        self._interruption, self._stale = None, False
+        self._interruption, self._stale, self._rig_restarted = None, False, False
         self._asked.clear()
         self._recorder.controller.cancel_pending()
         self._recorder.age()
@@ -90,8 +96,8 @@ class Acquisition:
 
     def _fill(self, goal: Goal | None) -> None:
         link, controller = self.link, self._recorder.controller
-        if len(self._asked) != len(link.outstanding):
-            # A request was lost, perhaps to a rig that restarted with another drive: drain, then say hello.
+        if self._rig_restarted or len(self._asked) != len(link.outstanding):
+            # A lost request may mean a restart too, perhaps with another drive: drain, then say hello.
             self._stale = not link.outstanding
             return
         while goal is not None and link.has_room and self.wants_more(goal):
@@ -102,6 +108,7 @@ class Acquisition:
 
     def _take(self, reply: Counted) -> None:
         arrived_s = perf_counter()
+        self._rig_restarted |= self._recorder.clock.has_restarted(reply.counts)
         try:
             batch = self._recorder.take(reply)
         except ValueError as error:

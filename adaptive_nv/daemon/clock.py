@@ -5,7 +5,7 @@ import time
 from adaptive_nv.records import Counts
 
 MAX_STEP_S = 3e7  # a leap of a year is a clock that was set, not time that passed
-STALL_S = 0.1
+MAX_LAG_S = 0.1
 
 
 class Clock:
@@ -15,6 +15,7 @@ class Clock:
         self.utc = utc
         """The wall time up to which the posterior has aged."""
         self._rig_time_s: float | None = None
+        self._lag_s = 0.0
 
     def step_s(self, counts: Counts, duration_s: float, utc: float) -> float:
         """The time from the last batch's end, or from the end of a gap, to this one's."""
@@ -22,13 +23,18 @@ class Clock:
             step_s = counts.time_s - self._rig_time_s
             if duration_s / 2 <= step_s < MAX_STEP_S:
                 return step_s
-        wall_s = utc - self.utc
-        return wall_s if wall_s > duration_s + STALL_S else duration_s
+        # Replies jitter, so the durations are summed until they fall clearly behind the wall.
+        wall_s = self._lag_s + utc - self.utc
+        return wall_s if wall_s > duration_s + MAX_LAG_S else duration_s
 
-    def accept(self, counts: Counts, utc: float) -> None:
+    def has_restarted(self, counts: Counts) -> bool:
+        return counts.time_s is not None and self._rig_time_s is not None and counts.time_s < self._rig_time_s
+
+    def accept(self, counts: Counts, step_s: float, utc: float) -> None:
+        self._lag_s = max(self._lag_s + utc - self.utc - step_s, 0.0) if counts.time_s is None else 0.0
         self._rig_time_s, self.utc = counts.time_s, utc
 
     def gap_s(self) -> float:
         """The wall time that has passed with no batch. The rig's clock may restart meanwhile."""
         before, self.utc, self._rig_time_s = self.utc, time.time(), None
-        return max(self.utc - before, 0.0)
+        return abs(self.utc - before)  # a wall clock that was set back must not pass for a short gap

@@ -13,7 +13,7 @@ from adaptive_nv.wire.sockets import ANY_LOOPBACK_PORT
 
 STOP_RULES = ("sensing_time_s", "target_std_hz")
 _REMEMBERED = (
-    *("rig", "keys", "control", "publish", "f_min_hz", "f_max_hz"),
+    *("rig", "keys", "keyless_rig", "control", "publish", "f_min_hz", "f_max_hz"),
     *("repetitions", "drift_hz_per_sqrt_s", "latency_budget_s", "seed", "recalibrate_every_s"),
 )
 
@@ -47,6 +47,7 @@ class RunConfig(BaseModel):
     control: str = ANY_LOOPBACK_PORT
     publish: str = ANY_LOOPBACK_PORT
     keys: Path | None = None
+    keyless_rig: bool = Field(False, validation_alias="keyless-rig")
     paused: bool = False
     dashboard: bool = False
     dashboard_port: int = Field(0, ge=0, le=65535, validation_alias="dashboard-port")

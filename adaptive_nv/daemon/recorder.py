@@ -11,6 +11,7 @@ from adaptive_nv.controller import Controller
 from adaptive_nv.daemon.clock import Clock
 from adaptive_nv.daemon.store import Batch, Event, StoredModel
 from adaptive_nv.daemon.writer import StoreWriter, Totals
+from adaptive_nv.errors import InputError, RunFault
 from adaptive_nv.records import Status
 from adaptive_nv.wire.messages import MAX_ENV_READINGS, Counted, Info, to_fields
 
@@ -21,13 +22,15 @@ log = logging.getLogger(__name__)
 
 
 class Recorder:
-    def __init__(self, controller: Controller, writer: StoreWriter, totals: Totals, utc: float) -> None:
+    def __init__(
+        self, controller: Controller, writer: StoreWriter, totals: Totals, utc: float, fresh_utc: float
+    ) -> None:
         self.controller = controller
         self.writer = writer
         self.totals = totals
         self.clock = Clock(utc)
         self.recent: deque[Batch] = deque(maxlen=1024)
-        self.fresh_utc = utc
+        self.fresh_utc = fresh_utc
         """When the last batch arrived."""
         self.info: Info | None = None
         self.model_name = ""
@@ -38,7 +41,8 @@ class Recorder:
         """Absorb and store a batch. An impossible one raises ValueError and changes nothing."""
         controller, counts, utc = self.controller, reply.counts, time.time()
         duration_s = controller.rig.duration_s(counts.setting)
-        time_s = controller.time_s + self.clock.step_s(counts, duration_s, utc)
+        step_s = self.clock.step_s(counts, duration_s, utc)
+        time_s = controller.time_s + step_s
         expected = controller.expected_photons(counts.setting)
         controller.tell(
             counts.setting,
@@ -47,7 +51,7 @@ class Recorder:
             env=counts.env,
             time_s=time_s,
         )
-        self.clock.accept(counts, utc)
+        self.clock.accept(counts, step_s, utc)
         self.fresh_utc = utc
         batch = Batch(reply.id, utc, time_s, counts, controller.estimate, controller.brightness, expected)
         batches, sensing_time_s, _, names = self.totals
@@ -82,18 +86,19 @@ class Recorder:
     def use_rig(self, info: Info) -> None:
         if info == self.info:
             return
-        if info.rig != self.controller.rig:
+        try:
             self.controller.update_rig(info.rig)
+        except InputError as error:
+            raise RunFault(f"the rig has changed, and can no longer do this run: {error}") from None
         self.info = info
+        self.checkpoint()  # first, so that no crash replays old batches with the new values
         self.event("rig", info.name, to_fields(info))
-        self.checkpoint()
 
     def use_model(self, stored: StoredModel, controller: Controller) -> None:
         """Carry on with a controller that was built for another model."""
         if controller is not self.controller:
             controller.restore(self.controller.checkpoint())
-            if controller.rig != self.controller.rig:
-                controller.update_rig(self.controller.rig)
+            controller.update_rig(self.controller.rig)
         self.controller, self.model_name = controller, stored.name
         self.writer.add(stored)
         self.writer.set(model=stored.sha256)

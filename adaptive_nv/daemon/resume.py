@@ -3,9 +3,12 @@
 import json
 import logging
 import math
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from adaptive_nv.daemon import store
 from adaptive_nv.daemon.config import RunConfig
@@ -18,11 +21,13 @@ from adaptive_nv.models.file import model_to_bytes
 from adaptive_nv.models.whitebox import Whitebox
 from adaptive_nv.records import RigInfo
 from adaptive_nv.units import format_quantity
+from adaptive_nv.wire.messages import Info
 
 if TYPE_CHECKING:
     from adaptive_nv.controller import Controller
 
 IDS_SKIPPED = 10**9  # at each start: far more than a crash can have sent and not stored
+_FRAME = ("time_s", "first_drive_hz", "detuning_hz")  # what gives a store's numbers their meaning
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +41,15 @@ class Start:
     model: Model
     state: dict[str, Any] = field(default_factory=lambda: {"id": store.new_store_id()})
     totals: Totals = field(default_factory=Totals)
-    rig: RigInfo | None = None
+    info: Info | None = None
+    """The rig as the store last knew it."""
+    fresh_utc: float = field(default_factory=time.time)
+    """When the store's last batch arrived."""
+
+    @property
+    def known_rig(self) -> Info | None:
+        """A rig that has answered at this address before is worth waiting for."""
+        return self.info if self.info and self.config.rig == self.state["config"]["rig"] else None
 
     @property
     def first_id(self) -> int:
@@ -74,7 +87,7 @@ def catch_up(controller: "Controller", start: Start) -> float | None:
     """Bring a new controller to the store's last batch. Returns the wall time that it then stands at."""
     if (checkpoint := start.state.get("checkpoint")) is None:
         return None
-    controller.restore(json.loads(checkpoint["controller"]))
+    _restore(controller, json.loads(checkpoint["controller"]))
     utc, last_id = checkpoint["utc"], checkpoint["last_id"]
     if restart := start.state["restart"]:
         controller.restart(around_hz=restart["around_hz"], width_hz=restart["width_hz"])
@@ -84,6 +97,15 @@ def catch_up(controller: "Controller", start: Start) -> float | None:
             _replay(controller, chunk, reader.env_names)
             utc = float(chunk["utc"][-1])
     return utc
+
+
+def _restore(controller: "Controller", saved: dict[str, Any]) -> None:
+    """Every release resumes the store, but one whose controller keeps other things finds the field anew."""
+    fresh = controller.checkpoint()
+    if any(key not in saved or np.shape(saved[key]) != np.shape(value) for key, value in fresh.items()):
+        log.info("the store's checkpoint is from another release, so the search starts afresh")
+        saved = fresh | {key: saved[key] for key in _FRAME}
+    controller.restore(saved)
 
 
 def _replay(controller: "Controller", chunk: Columns, env_names: tuple[str, ...]) -> None:
@@ -99,6 +121,7 @@ def _replay(controller: "Controller", chunk: Columns, env_names: tuple[str, ...]
 def _plan_resuming(config: RunConfig, given: StoredModel | None) -> Start:
     with StoreReader(config.store) as reader:
         config, held, rigs = config.resuming(reader.config), reader.held_models(), reader.rigs()
+        last = next(reader.batches(first_id=reader.totals.last_id), None)
     if not all(map(math.isclose, _range_hz(config), reader.range_hz)):
         low, high = (format_quantity(edge_hz, "Hz", 9) for edge_hz in reader.range_hz)
         raise InputError(f"{config.store} was run with the range {low} to {high}; another needs a new store")
@@ -111,7 +134,8 @@ def _plan_resuming(config: RunConfig, given: StoredModel | None) -> Start:
             )
         log.info("going on with the store's current model, %s", current.name)
     totals = reader.totals._replace(env_names=reader.env_names)
-    return Start(config, current, current.load(), reader.state, totals, rigs[-1][1].rig if rigs else None)
+    info, fresh_utc = rigs[-1][1] if rigs else None, float(last["utc"][0]) if last else time.time()
+    return Start(config, current, current.load(), reader.state, totals, info, fresh_utc)
 
 
 def _same(given: StoredModel, held: StoredModel) -> bool:

@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import logging
-import signal
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
@@ -29,10 +28,10 @@ from adaptive_nv.daemon.recorder import Recorder
 from adaptive_nv.daemon.resume import Start, build_controller, catch_up, plan
 from adaptive_nv.daemon.status import result_of
 from adaptive_nv.daemon.upkeep import check_rig
+from adaptive_nv.daemon.watch import watch
 from adaptive_nv.daemon.writer import StoreWriter
-from adaptive_nv.errors import InputError, RunFault
 from adaptive_nv.files import replacing
-from adaptive_nv.units import format_quantity
+from adaptive_nv.signals import on_ending_signals
 from adaptive_nv.wire.control import MAX_CONTROL_BYTES, Whereabouts, beside
 from adaptive_nv.wire.link import RigLink
 from adaptive_nv.wire.sockets import Channel, address, bound, run_async
@@ -40,42 +39,49 @@ from adaptive_nv.wire.sockets import Channel, address, bound, run_async
 Companion = Callable[[Daemon], AbstractAsyncContextManager[Any]]
 """Entered before the first batch and left at the end. It shares the loop, so its steps must be short."""
 
-TICK_S = 0.25
-PROGRESS_EVERY_S = 10.0
+SLOW_START_S = 4.0
 
 log = logging.getLogger(__name__)
 
 
 def run_daemon(config: RunConfig, *companions: Companion) -> dict[str, Any]:
     """Run until the stop rule, a client, a signal or a fault ends it, and return the result."""
-    return run_async(serve(config, _stopping_on_signals, *companions))
+    return run_async(serve(config, *companions))
 
 
 async def serve(config: RunConfig, *companions: Companion) -> dict[str, Any]:
-    async with AsyncExitStack() as sockets, AsyncExitStack() as stack:
+    # What is on `outer` lasts until the store is closed and unlocked.
+    async with AsyncExitStack() as outer, AsyncExitStack() as stack:
         stack.enter_context(store.sole_writer(config.store))
+        beside(config.store, "daemon").unlink(missing_ok=True)  # left by a crash
         start = plan(config)
         config = start.config
-        control = sockets.enter_context(_listening(zmq.ROUTER, config.control, config, MAX_CONTROL_BYTES))
-        stream = sockets.enter_context(_listening(zmq.XPUB, config.publish, config, 1024))
-        assert config.rig is not None
-        link = await stack.enter_async_context(RigLink(config.rig, config.keys, client=start.state["id"]))
+        control = outer.enter_context(_listening(zmq.ROUTER, config.control, config, MAX_CONTROL_BYTES))
+        stream = outer.enter_context(_listening(zmq.XPUB, config.publish, config, 1024))
+        link = await stack.enter_async_context(_link(start))
         daemon = await stack.enter_async_context(_recording(start, link))
+        soon = asyncio.get_running_loop().call_soon_threadsafe
+        outer.enter_context(on_ending_signals(lambda name: soon(daemon.stop, f"signal {name}")))
 
         server, publisher = ControlServer(daemon, control, address(stream.socket)), Publisher(daemon, stream)
-        sockets.push_async_callback(server.finish)  # once the store is closed and unlocked
-        sockets.callback(publisher.end)
-        for work in (server.serve(), publisher.serve(), _watch(daemon, publisher)):
+        outer.push_async_callback(server.finish)
+        outer.callback(publisher.end)
+        for work in (server.serve(), publisher.serve(), watch(daemon, publisher)):
             await stack.enter_async_context(_in_background(work, daemon))
         stack.enter_context(_findable(config, address(control.socket), server.token))
         log.info("control at %s, estimates at %s", address(control.socket), address(stream.socket))
         for companion in companions:
             await stack.enter_async_context(companion(daemon))
-        try:
-            await daemon.run()
-        except InputError as error:  # such as a rig that came back unable to play the range
-            raise RunFault(str(error)) from None
+        await daemon.run()
     return result_of(daemon.recorder)
+
+
+def _link(start: Start) -> RigLink:
+    config = start.config
+    assert config.rig is not None
+    return RigLink(
+        config.rig, None if config.keyless_rig else config.keys, start.state["id"], start.known_rig
+    )
 
 
 @asynccontextmanager
@@ -83,32 +89,47 @@ async def _recording(start: Start, link: RigLink) -> AsyncIterator[Daemon]:
     """Whatever ends the block, the store is flushed and says why."""
     config = start.config
     check_rig(config, link.info)
-    controller = build_controller(config, start.model, start.rig or link.info.rig)
+    with _explaining_a_slow_start():
+        controller = build_controller(config, start.model, (start.info or link.info).rig)
     utc = catch_up(controller, start) or time.time()
-    if controller.rig != link.info.rig:
-        controller.update_rig(link.info.rig)
+    controller.update_rig(link.info.rig)
     if not store.exists(config.store):
         store.create(config.store, start.stored_model, start.state | {"config": config.to_store()})
     with closing(StoreWriter(config.store)) as writer:
-        recorder = Recorder(controller, writer, start.totals, utc)
-        recorder.age()
-        link.ids = itertools.count(start.first_id)
-        writer.set(first_id=start.first_id, config=config.to_store())
-        beginning = f"resuming after {start.totals.batches} batches" if start.rig else "starting"
-        recorder.event("start", beginning, config.to_store() | {"version": version("adaptive-nv")})
-        recorder.use_rig(link.info)
-        recorder.use_model(start.stored_model, controller)
-        await asyncio.wrap_future(writer.flush(durable=True))  # these ids are now taken for good
-        log.info("%s: %s with %s, into %s", beginning, link.info.name, start.stored_model.name, config.store)
+        recorder = Recorder(controller, writer, start.totals, utc, start.fresh_utc)
+        _record_start(recorder, start, link)
         daemon = Daemon(config, link, recorder)
         try:
+            await asyncio.wrap_future(writer.flush(durable=True))  # the ids are now taken for good
             yield daemon
         except BaseException as error:
             _record_end(daemon, str(error) or type(error).__name__, fault=True)
             raise
         _record_end(daemon, str(daemon.ending), fault=False)
-        log.info("ended: %s", daemon.ending)
         await asyncio.wrap_future(writer.flush(durable=True))
+        log.info("ended: %s", daemon.ending)
+
+
+@contextmanager
+def _explaining_a_slow_start() -> Iterator[None]:
+    message = "still starting; the first start after an installation compiles, for up to a minute"
+    (timer := threading.Timer(SLOW_START_S, log.info, [message])).start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def _record_start(recorder: Recorder, start: Start, link: RigLink) -> None:
+    config, model = start.config, start.stored_model
+    recorder.age()
+    link.ids = itertools.count(start.first_id)
+    recorder.writer.set(first_id=start.first_id, config=config.to_store())
+    beginning = f"resuming after {start.totals.batches} batches" if start.info else "starting"
+    recorder.event("start", beginning, config.to_store() | {"version": version("adaptive-nv")})
+    recorder.use_rig(link.info)
+    recorder.use_model(model, recorder.controller)
+    log.info("%s: %s with %s, into %s", beginning, link.info.name, model.name, config.store)
 
 
 def _record_end(daemon: Daemon, reason: str, *, fault: bool) -> None:
@@ -120,30 +141,6 @@ def _record_end(daemon: Daemon, reason: str, *, fault: bool) -> None:
         recorder.checkpoint()
     if daemon.goal_met:  # a resumed run goes on past a rule that has been met
         recorder.writer.set(config=daemon.config.to_store() | dict.fromkeys(STOP_RULES))
-
-
-async def _watch(daemon: Daemon, publisher: Publisher) -> None:
-    """Ages an estimate that gets no batches, and logs changes of status and progress."""
-    status, reported_s = daemon.controller.estimate.status, time.monotonic()
-    while True:
-        await asyncio.sleep(TICK_S)
-        if (fault := daemon.recorder.writer.fault) is not None and daemon.ending is None:
-            daemon.stop(str(fault))
-        if idle := daemon.state != "running":
-            daemon.recorder.age()
-        estimate = daemon.controller.estimate
-        if estimate.status != status:
-            status = estimate.status
-            daemon.recorder.note("status", f"{status}: {estimate.reason}")
-            if idle:
-                publisher.aged()
-        if not idle and time.monotonic() - reported_s > PROGRESS_EVERY_S:
-            reported_s, totals = time.monotonic(), daemon.recorder.totals
-            value, error = (
-                format_quantity(estimate.frequency_hz, "Hz", 7),
-                format_quantity(estimate.std_hz, "Hz", 3),
-            )
-            log.info("%s +/- %s, %s, after %.1f s of sensing", value, error, status, totals.sensing_time_s)
 
 
 @asynccontextmanager
@@ -177,26 +174,3 @@ def _findable(config: RunConfig, endpoint: str, token: str) -> Iterator[None]:
     finally:
         with suppress(OSError):  # on Windows, while a client reads it; a stale one does no harm
             path.unlink()
-
-
-@asynccontextmanager
-async def _stopping_on_signals(daemon: Daemon) -> AsyncIterator[None]:
-    loop = asyncio.get_running_loop()
-
-    def stop(number: int, _: object) -> None:
-        loop.call_soon_threadsafe(daemon.stop, f"signal {signal.Signals(number).name}")
-
-    names = (
-        ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
-        if threading.current_thread() is threading.main_thread()
-        else ()
-    )
-    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
-    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) is signal.SIG_IGN and numbers:
-        numbers.remove(signal.SIGHUP)  # under nohup
-    previous = {number: signal.signal(number, stop) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

@@ -13,7 +13,7 @@ from adaptive_nv.errors import InputError, RunFault
 from adaptive_nv.models.file import model_to_bytes
 from adaptive_nv.models.lines import Lines
 from adaptive_nv.units import format_quantity
-from adaptive_nv.wire.link import RigLink
+from adaptive_nv.wire.link import RigFault, RigLink
 from adaptive_nv.wire.messages import Info
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ def check_rig(config: RunConfig, info: Info) -> None:
 
 
 class Upkeep:
-    """A calibration that fails changes nothing, and the run goes on."""
+    """A calibration that fails changes nothing, and the run goes on unless the rig itself ends it."""
 
     def __init__(self, config: RunConfig, link: RigLink, recorder: Recorder) -> None:
         self.doing: str | None = None
@@ -45,6 +45,8 @@ class Upkeep:
         log.info("%s", self.doing)
         try:
             self._recorder.note("calibration", await (self._verify(model) if model else self._recalibrate()))
+        except RigFault:
+            raise
         except (InputError, RunFault) as error:
             self._recorder.note("calibration", f"{self.doing} failed: {error}", logging.WARNING)
         finally:

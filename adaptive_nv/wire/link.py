@@ -17,11 +17,11 @@ from adaptive_nv.records import Counts, Setting
 from adaptive_nv.wire import messages
 from adaptive_nv.wire.fields import BadMessage
 from adaptive_nv.wire.messages import RAMSEY, Configure, Counted, Hello, Info, Measure, Refusal, Reply
+from adaptive_nv.wire.plausibility import objection
 from adaptive_nv.wire.sockets import Channel, connected
 
 MAX_OUTSTANDING = 2
-FIRST_HELLO_S = 5.0
-HELLO_S = 2.0
+HELLO_WAITS_S = (1.5, 5.0)  # a hello may be lost, or the rig slow to answer it
 GRACE_S = 1.0
 GRACE_AFTER_GARBAGE_S = 0.05
 CONFIGURE_S = 30.0
@@ -38,20 +38,28 @@ class Interruption(Exception):
         self.silent = silent
 
 
+class RigFault(RunFault):
+    """The rig's error with `retry: false`."""
+
+
 class RigLink:
     """`async with RigLink(endpoint) as link`, then `measure` and `configure`, which ride out faults.
 
     A caller that keeps two requests outstanding uses `send`, `receive`, `raise_refusal` and `recover`.
+    Given what is `known` of the rig, the link opens even if the rig is silent, with `answered` false.
     """
 
     info: Info
 
-    def __init__(self, endpoint: str, keys: Path | None = None, client: str | None = None) -> None:
+    def __init__(
+        self, endpoint: str, keys: Path | None = None, client: str | None = None, known: Info | None = None
+    ) -> None:
         self.endpoint = endpoint
+        self.answered = False
         self.ids = itertools.count(1)
         self.outstanding: deque[Measure] = deque()
         self.on_drop: Callable[[str], None] = lambda cause: log.warning("dropped a reply: %s", cause)
-        self._keys = keys
+        self._keys, self._known = keys, known
         self._hello = messages.encode(Hello(client=client or secrets.token_hex(8)))
         self._waiting_since_s = 0.0
         self._slowest_s = 0.0  # the recent worst of a reply's delay beyond its batch's duration
@@ -133,7 +141,7 @@ class RigLink:
     async def receive(self) -> Counted | None:
         """The next batch, or None if a request came to nothing. Requests that it overtook are forgotten.
 
-        Raises Interruption on a time-out, and RunFault on an error that will not clear.
+        Raises Interruption on a time-out, and RigFault on an error that will not clear.
         """
         while (frames := await self._channel.receive(left_s := self._time_left_s())) is not None:
             try:
@@ -164,8 +172,7 @@ class RigLink:
         """One try at getting ready to ask again; raises Interruption if that fails. `info` may change."""
         self._failures += 1
         if interruption.silent:
-            self._channel.close()  # and with it whatever is queued or still to come
-            self._channel = Channel(connected(zmq.DEALER, self.endpoint, self._keys))
+            self._reconnect()
         else:
             await asyncio.sleep(min(0.005 * 2 ** min(self._failures, 10), 0.5))
         await self.greet()
@@ -174,7 +181,7 @@ class RigLink:
         """Say hello and refresh `info`; raises Interruption if that fails."""
         self._refusal = None
         try:
-            await self._ask_info(self._hello, HELLO_S)
+            await self._ask_info(self._hello, HELLO_WAITS_S[self._failures > 1])
         except BadMessage as error:
             await asyncio.sleep(GRACE_AFTER_GARBAGE_S)
             raise Interruption(f"the rig's answer to hello is wrong: {error}", silent=True) from None
@@ -190,24 +197,33 @@ class RigLink:
         raise RunFault(str(interruption))
 
     async def _first_hello(self) -> None:
-        garbage_until_s = time.monotonic() + 0.5
-        while True:
+        waits_s, garbage_until_s = list(HELLO_WAITS_S), time.monotonic() + 0.5
+        while waits_s:
             try:
-                await self._ask_info(self._hello, FIRST_HELLO_S)
+                await self._ask_info(self._hello, waits_s[0])
                 return
             except BadMessage as error:
                 if time.monotonic() > garbage_until_s:
                     raise InputError(f"cannot use the rig at {self.endpoint}: {error}") from None
             except Interruption as interruption:
                 if interruption.silent:
-                    raise InputError(
-                        f"no rig answers at {self.endpoint}; check that it is running, "
-                        "and that both ends have the same --keys or none"
-                    ) from None
+                    del waits_s[0]
+                    self._reconnect()
+                    continue
                 if not self._failures:
                     log.warning("%s; waiting", interruption)
                 self._failures += 1
             await asyncio.sleep(0.2)
+        if self._known is None:
+            raise InputError(
+                f"no rig answers at {self.endpoint}; check that it is running, "
+                "and that both ends have the same --keys or none"
+            )
+        self.info = self._known
+
+    def _reconnect(self) -> None:
+        self._channel.close()  # and with it whatever is queued or still to come
+        self._channel = Channel(connected(zmq.DEALER, self.endpoint, self._keys))
 
     async def _ask_info(self, request: bytes, timeout_s: float) -> Info:
         self._channel.send(b"", request)
@@ -217,7 +233,7 @@ class RigLink:
                 break
             reply: Reply = messages.decode_reply(frames[-1])
             if isinstance(reply, Info):
-                self.info = reply
+                self.info, self.answered = reply, True
                 return reply
             if isinstance(reply, Refusal):
                 raise _refused(reply)
@@ -249,21 +265,13 @@ class RigLink:
         return request
 
     def _believed(self, request: Measure, reply: Counted) -> Counted | None:
-        rig, played = self.info.rig, reply.counts.setting
-        low_hz, high_hz = rig.detuning_range_hz or (0.0, 0.0)
-        slack_hz = 0.01 * (high_hz - low_hz)
-        if request.setting.detuning_hz and not reply.echoes_detuning:
-            self.on_drop("it does not echo detuning_hz")
-        elif not low_hz - slack_hz <= played.detuning_hz <= high_hz + slack_hz and played.detuning_hz:
-            self.on_drop(f"detuning_hz is {played.detuning_hz:g}, which the rig cannot play")
-        elif request.sequence == RAMSEY and played.tau_s > 1.25 * rig.tau_max_s + rig.tau_step_s:
-            self.on_drop(f"tau_s is {played.tau_s:g}, which the rig cannot play")
-        else:
-            self._failures = 0
-            return reply
-        return None
+        if (cause := objection(self.info.rig, request, reply)) is not None:
+            self.on_drop(cause)
+            return None
+        self._failures = 0
+        return reply
 
 
 def _refused(refusal: Refusal) -> Exception:
     message = f"the rig says: {refusal.message}"
-    return Interruption(message, silent=False) if refusal.retry else RunFault(message)
+    return Interruption(message, silent=False) if refusal.retry else RigFault(message)

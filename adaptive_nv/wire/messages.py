@@ -125,7 +125,8 @@ def decode_reply(payload: bytes) -> Reply:
         case "info":
             return read_info(fields)
         case "error":
-            return Refusal(fields.id, fields.text("message"), fields.flag("retry"))
+            message = fields.optional(fields.text, "message") or "an error, without a message"
+            return Refusal(fields.id, message, fields.flag("retry"))
         case other:
             raise fields.mistake(f"{other!r:.40} is not a kind of reply")
 

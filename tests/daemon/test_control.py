@@ -148,6 +148,14 @@ def test_a_client_without_the_key_gets_nothing(path, tmp_path):
         assert client.status().state != "stopped"
 
 
+def test_a_keyless_rig_can_serve_a_daemon_with_keys(path, rig, tmp_path):
+    generate_keys(keys := tmp_path / "keys")
+    with running(config_for(path, rig.endpoint, keys=keys, keyless_rig=True)) as client:
+        until(lambda: client.status().batches)
+        with pytest.raises(NoDaemon):
+            Client(endpoint_of(path), timeout_s=0.5).status()
+
+
 def test_a_stale_address_does_not_reach_another_store_s_daemon(path, rig, tmp_path):
     with running(config_for(path, rig.endpoint, paused=True)) as client:
         stale = Whereabouts(endpoint=endpoint_of(path), token="of a daemon that was killed")

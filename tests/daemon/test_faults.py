@@ -1,13 +1,16 @@
 """A rig that misbehaves, falls silent or restarts."""
 
 import random
+import time
 from contextlib import ExitStack
 
 import numpy as np
 import pytest
 
+from adaptive_nv.daemon.config import RunConfig
 from adaptive_nv.daemon.service import run_daemon
 from adaptive_nv.errors import RunFault
+from adaptive_nv.wire import link
 from tests.support.daemons import config_for, events, running, stored, until
 from tests.support.plain_rig import PlainRig
 
@@ -44,7 +47,13 @@ def test_a_rig_that_drops_repeats_garbles_and_refuses(tmp_path):
             held.append(reply)
             return []
         busy = {"type": "error", "id": reply["id"], "message": "busy", "retry": True}
-        impossible = [{"photons": -3}, {"photons": 10**9}, {"tau_s": float("nan")}, {"repetitions": 0}]
+        impossible = [
+            {"photons": -3},
+            {"photons": 10**9},
+            {"tau_s": float("nan")},
+            {"repetitions": 0},
+            {"repetitions": 10**12},
+        ]
         return [rng.choice([b"\xc1\x00", b"", busy, *(reply | change for change in impossible)])]
 
     with PlainRig(2.4e6, tamper) as rig:
@@ -94,3 +103,53 @@ def test_a_rig_that_restarts_with_another_drive_is_followed(tmp_path):
             result = client.stop()
     assert abs(result.frequency_hz - 3e6) < 50e3 and not set(first.ids) & set(second.ids)
     assert set(stored(path)["drive_hz"]) == {2.87e9, 2.871e9}
+
+
+def test_a_restart_that_loses_no_request_is_told_by_the_rig_s_clock(tmp_path):
+    def restart_later(reply):
+        if reply["id"] == 500:
+            rig.time_s, rig.frequency_hz, rig.info["drive_hz"] = 0.0, 2e6, 2.871e9
+        return [reply]
+
+    with PlainRig(3e6, restart_later, drive_hz=2.87e9) as rig:
+        result = run_daemon(config_for(tmp_path / "run.db", rig.endpoint, repetitions=1000, sensing_time_s=6))
+    assert result["status"] == "locked" and abs(result["frequency_hz"] - 3e6) < 50e3
+
+
+def test_a_resumed_run_waits_for_its_rig(tmp_path, monkeypatch):
+    with PlainRig() as rig:
+        first = run_daemon(config_for(path := tmp_path / "run.db", rig.endpoint, sensing_time_s=0.5))
+    monkeypatch.setattr(link, "HELLO_WAITS_S", (0.1, 1.0))
+    with running(RunConfig(store=path)) as client:
+        assert (status := client.status()).state == "waiting" and status.age_s > 1
+        with PlainRig(endpoint=rig.endpoint):
+            until(lambda: client.status().batches > first["batches"])
+            client.stop()
+
+
+def test_a_refocus_is_waited_out_and_ages_the_estimate(tmp_path):
+    path, refocusing = tmp_path / "run.db", False
+
+    def refuse(reply):
+        error = {"type": "error", "id": reply["id"], "message": "refocusing", "retry": True}
+        return [error if refocusing else reply]
+
+    with PlainRig(tamper=refuse) as rig, running(config_for(path, rig.endpoint)) as client:
+        until(lambda: client.status().sensing_time_s > 1)
+        refocusing = True
+        waiting = until(lambda: "refocusing" in ((status := client.status()).waiting_for or "") and status)
+        time.sleep(0.5)
+        refocusing = False
+        until(lambda: client.status().batches > waiting.batches)
+    assert waiting.state == "waiting" and events(path, "recovered")
+    assert np.diff(assert_stored_as_played(path, rig)["time_s"])[waiting.batches - 1] >= 0.5
+
+
+def test_a_lasting_error_in_a_calibration_ends_the_run(tmp_path):
+    def fail_in_calibration(reply):
+        error = {"type": "error", "id": reply["id"], "message": "amplifier tripped", "retry": False}
+        return [error if "sequence" in rig.requests[-1] else reply]
+
+    rig = PlainRig(tamper=fail_in_calibration, sequences=["bright", "dark"])
+    with rig, pytest.raises(RunFault, match="amplifier tripped"):
+        run_daemon(config_for(tmp_path / "run.db", rig.endpoint, recalibrate_every_s=0.1))

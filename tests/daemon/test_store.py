@@ -1,10 +1,11 @@
 """Stores: resuming them, refusing them, and reading old ones."""
 
-import shutil
+import json
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import msgpack
 import numpy as np
 import pytest
 
@@ -19,7 +20,7 @@ from tests.support.daemons import config_for, running, stored, until
 from tests.support.plain_rig import PlainRig
 from tests.support.stores import write_store
 
-FORMAT_1 = Path(__file__).with_name("format-1.db")
+FORMAT_1 = Path(__file__).with_name("format-1.sql")
 
 
 @pytest.fixture
@@ -54,7 +55,7 @@ def test_batches_after_the_checkpoint_are_replayed(path, restarted):
         batches = client.status().batches
         until(lambda: len(stored(path)["id"]) == batches)
         start = resume.plan(RunConfig(store=path))  # as after a crash now
-        controller = resume.build_controller(start.config, start.model, start.rig)
+        controller = resume.build_controller(start.config, start.model, start.info.rig)
         resume.catch_up(controller, start)
     last = {name: column[-1] for name, column in stored(path).items()}
     assert controller.estimate.frequency_hz == pytest.approx(last["estimate_hz"], abs=0.3 * last["std_hz"])
@@ -95,13 +96,50 @@ def test_a_newer_format_is_refused(path):
 
 
 def test_a_store_of_format_1_opens_and_resumes(path):
-    shutil.copy(FORMAT_1, path)
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(FORMAT_1.read_text("utf-8"))
     with StoreReader(path) as store:
-        assert store.batch_count == len(stored(path)["id"]) > 0
+        assert store.batch_count == len(stored(path)["id"]) > 0 and store.env_names == ("temperature_c",)
         assert store.models()[0][1].load().t2_star_s == 5.4e-6 and store.measurements()[0]["tag"] == "pixel"
-    with PlainRig() as rig:
+    with PlainRig(2.3e6, drive_hz=2.871e9) as rig:
+        result = run_daemon(RunConfig(store=path, rig=rig.endpoint, sensing_time_s=5.0))
+    assert result["status"] == "locked" and abs(result["frequency_hz"] - 3.3e6) < 40e3
+
+
+def change_checkpoint(path, change):
+    with closing(sqlite3.connect(path)) as database, database:
+        (value,) = database.execute("SELECT value FROM state WHERE key = 'checkpoint'").fetchone()
+        changed = msgpack.packb(change(msgpack.unpackb(value)))
+        database.execute("UPDATE state SET value = ? WHERE key = 'checkpoint'", (changed,))
+
+
+def test_a_checkpoint_of_another_release_costs_only_a_search(path):
+    def keep_the_frame(checkpoint):
+        saved = json.loads(checkpoint["controller"])
+        frame = {key: saved[key] for key in ("time_s", "first_drive_hz", "detuning_hz")}
+        return checkpoint | {"controller": json.dumps(frame | {"retired": 1})}
+
+    with PlainRig(3.3e6, drive_hz=2.87e9) as rig:
+        first = run_daemon(config_for(path, rig.endpoint, sensing_time_s=1.0))
+    change_checkpoint(path, keep_the_frame)
+    with PlainRig(2.3e6, drive_hz=2.871e9) as rig:
         result = run_daemon(RunConfig(store=path, rig=rig.endpoint, sensing_time_s=3.0))
     assert result["status"] == "locked" and abs(result["frequency_hz"] - 3.3e6) < 40e3
+    batches = stored(path)
+    assert batches["status"][first["batches"]] != "locked" and (np.diff(batches["time_s"]) > 0).all()
+
+
+@pytest.mark.parametrize("stopped_s", [3600, -86400], ids=["an hour", "a clock set back"])
+def test_a_field_that_moved_during_a_long_stop_is_never_locked_at_the_old_value(path, stopped_s):
+    with PlainRig(3.3e6) as rig:
+        first = run_daemon(config_for(path, rig.endpoint, sensing_time_s=3.0))
+        change_checkpoint(path, lambda checkpoint: checkpoint | {"utc": checkpoint["utc"] - stopped_s})
+        assert first["status"] == "locked" != run_daemon(RunConfig(store=path, sensing_time_s=3.0))["status"]
+        rig.frequency_hz = 4.3e6
+        result = run_daemon(RunConfig(store=path, sensing_time_s=5.0))
+    after = {name: column[first["batches"] :] for name, column in stored(path).items()}
+    assert result["status"] == "locked"
+    assert (abs(after["estimate_hz"][after["status"] == "locked"] - 4.3e6) < 0.5e6).all()
 
 
 def test_readings_of_the_environment_become_columns(path):
@@ -119,5 +157,14 @@ def test_readings_of_the_environment_become_columns(path):
 )
 def test_time_follows_the_rig_unless_its_clock_is_reset_or_absent(rig_time_s, wall_s, step_s):
     clock, counts = Clock(0.0), Counts(Setting(1e-6, 0, 100), 1, time_s=100.0)
-    clock.accept(counts, 0.0)
+    clock.accept(counts, 0.01, 0.0)
     assert clock.step_s(counts._replace(time_s=rig_time_s), 0.01, wall_s) == pytest.approx(step_s)
+
+
+@pytest.mark.parametrize(("walls_s", "total_s"), [([0.05], 50.0), ([0.019, 0.001], 10.0), ([1e-4], 10.0)])
+def test_without_a_rig_s_clock_time_keeps_up_with_the_wall(walls_s, total_s):
+    clock, counts, steps_s = Clock(0.0), Counts(Setting(1e-6, 0, 100), 1), []
+    for utc in np.cumsum(np.resize(walls_s, 1000)):
+        steps_s.append(clock.step_s(counts, 0.01, utc))
+        clock.accept(counts, steps_s[-1], utc)
+    assert sum(steps_s) == pytest.approx(total_s, abs=0.11)
