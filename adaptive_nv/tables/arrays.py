@@ -13,6 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from adaptive_nv.errors import InputError
+from adaptive_nv.tables.names import env_name, is_known
 from adaptive_nv.tables.sheet import MAX_BYTES, Sheet, check_rows
 
 
@@ -92,6 +93,7 @@ def _sheet(path: Path, arrays: Mapping[str, NDArray[Any]]) -> Sheet:
     if len(columns) == 1 and (matrix := next(iter(columns.values()))).ndim == 2:
         matrix = matrix if len(matrix) < len(matrix.T) else matrix.T
         columns = {f"#{number}": column for number, column in enumerate(matrix, 1)}
+    columns = _without_settings(columns)
     shape = max((column.shape for column in columns.values()), key=math.prod)
     if sum(size > 1 for size in shape) > 1 or not all(_fits(column, shape) for column in columns.values()):
         shapes = ", ".join(f"{name} {column.shape}" for name, column in list(columns.items())[:20])
@@ -100,6 +102,19 @@ def _sheet(path: Path, arrays: Mapping[str, NDArray[Any]]) -> Sheet:
     cells = {n: np.broadcast_to(_native(column), rows) for n, column in enumerate(columns.values())}
     headers = [_without_group(name, columns) for name in columns]
     return Sheet(path, headers, pd.DataFrame(cells, index=pd.RangeIndex(1, rows + 1)))
+
+
+def _without_settings(columns: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    """Where known names show which arrays are the table, drop unknown ones of other shapes."""
+    known = {name: column.shape for name, column in columns.items() if is_known(name.rpartition("/")[2])}
+    shapes = [shape for shape in known.values() if math.prod(shape) > 1]
+    if len(shapes) < 2:
+        return columns
+    return {
+        name: column
+        for name, column in columns.items()
+        if name in known or env_name(name.rpartition("/")[2]) or _fits(column, shapes[0])
+    }
 
 
 def _fits(column: NDArray[Any], shape: tuple[int, ...]) -> bool:

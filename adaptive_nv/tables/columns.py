@@ -56,6 +56,12 @@ class Columns:
     def assign(self, name: str, column: int) -> None:
         self._sources[name] = _Source((column,))
 
+    def forget_empty(self, keep: Sequence[str]) -> None:
+        """Take an optional column with no values to be absent."""
+        for name, source in list(self._sources.items()):
+            if name not in keep and source.columns and self.sheet.cells[source.columns[0]].isna().all():
+                del self._sources[name]
+
     def require(self, *required: str) -> None:
         if missing := [name for name in required if name not in self]:
             raise self.sheet.error(

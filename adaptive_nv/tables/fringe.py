@@ -13,6 +13,7 @@ from adaptive_nv.tables.columns import Columns
 from adaptive_nv.tables.counts import read_amounts, runs_of
 from adaptive_nv.tables.formats import read_sheet
 from adaptive_nv.tables.names import FRINGE_COLUMNS, header_unit
+from adaptive_nv.tables.numbers import looks_numeric
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ def read_fringe(path: Path | str, columns: Sequence[str] | None = None, sweep: s
     """Read any supported format. `columns` are `--column` values; `sweep` picks one of several."""
     found = Columns(read_sheet(Path(path)), FRINGE_COLUMNS, columns or ())
     _adopt_unnamed(found)
+    found.forget_empty(keep=("tau_s", "signal", "photons"))
     found.require("tau_s")
     rows = _rows_of_sweep(found, sweep)
     for name in ("frequency_hz", "detuning_hz"):
@@ -66,10 +68,13 @@ def _adopt_unnamed(found: Columns) -> None:
     sheet = found.sheet
     if not len(sheet.cells):
         raise sheet.error("the table has no rows")
+    if len(sheet.headers) > 9 and sheet.headers[0] == "#1" and len(sheet.cells) < 6:
+        raise sheet.error("the values run along its rows; transpose it, so that each quantity is a column")
 
     def spare() -> list[int]:
-        # An index, as pandas and R write it, has no header.
-        return [n for n in found.unused() if sheet.headers[n] and sheet.cells[n].notna().any()]
+        # An index, as pandas and R write it, has no header; a column of remarks has no numbers.
+        named = [n for n in found.unused() if sheet.headers[n].lower() not in ("", "index")]
+        return [n for n in named if sheet.cells[n].dropna().head(20).astype(str).map(looks_numeric).any()]
 
     if "tau_s" not in found:
         timed = [n for n in spare() if header_unit(sheet.headers[n], FRINGE_COLUMNS["tau_s"])]

@@ -14,7 +14,7 @@ TOTAL = "total"
 """The unit of a photon level that was summed over a row's repetitions."""
 
 _SPELLINGS = (
-    *(("μ", "u"), ("micro", "u"), ("nano", "n"), ("milli", "m"), ("pico", "p"), ("π", "pi")),
+    *(("μ|^mu|micro", "u"), ("nano", "n"), ("milli", "m"), ("pico", "p"), ("π", "pi")),
     *(("seconds?|secs?", "s"), ("radians?", "rad"), ("degrees?|°|^o$", "deg"), ("turns|cycles?", "turn")),
     # Windows code pages hold µ and ° in bytes that are not UTF-8; no other unit here has such a letter.
     *(("^\ufffds$", "us"), ("^\ufffd$", "deg")),
@@ -45,7 +45,7 @@ COUNT_COLUMNS = {
 }
 FRINGE_COLUMNS = COUNT_COLUMNS | {
     "tau_s": Kind((*COUNT_COLUMNS["tau_s"].names, "controlledvariable", "time", "t", "x"), TIME),
-    "signal": Kind(("signal", "ratio", "signalratio", "contrast", "y"), FRACTION),
+    "signal": Kind(("signal", "ratio", "signalratio", "contrast", "pl", "fluorescence", "y"), FRACTION),
     "signal2": Kind(("signal2",), FRACTION),
     "error": Kind(("error", "err", "sigma", "std", "uncertainty", "signalerror", "yerr"), FRACTION),
     "error2": Kind(("error2",), FRACTION),

@@ -30,9 +30,9 @@ def _marks(digits: str) -> str | None:
 
 
 def _plain(digits: str, decimal: str) -> str | None:
-    """The digits as Python reads them, if any other mark in them groups thousands."""
+    """The digits as Python reads them, if the other marks in them are alike and group thousands."""
     whole, _, fraction = digits.partition(decimal)
-    grouped = re.fullmatch(r"[-+]?(?:\d*|[1-9]\d{0,2}(?:\D\d{2,3})*\D\d{3})", whole)
+    grouped = re.fullmatch(r"[-+]?(?:\d*|[1-9]\d{0,2}(\D)(?:\d{2,3}\1)*\d{3})", whole)
     if not grouped or not re.fullmatch(r"\d*", fraction):
         return None
     return re.sub(r"[^-\d]", "", whole) + "." + fraction

@@ -98,7 +98,12 @@ def _find_header(lines: list[_Line], data: list[_Line]) -> tuple[list[str], int]
 
 def _is_unit_row(line: _Line) -> bool:
     is_header = sum(is_known(cell) and not is_unit(cell) for cell in line.cells) > 1
-    return any(map(is_unit, line.cells)) and line.numeric <= line.cells.count("1") and not is_header
+    unitless = all(re.fullmatch(r"[(\[]?[-–—]?[)\]]?", cell) for cell in line.cells)
+    return (
+        (unitless or any(map(is_unit, line.cells)))
+        and line.numeric <= line.cells.count("1")
+        and not is_header
+    )
 
 
 def _parse(path: Path, text: str, delimiter: str, decimal: str | None, width: int, skip: int) -> pd.DataFrame:
@@ -109,7 +114,10 @@ def _parse(path: Path, text: str, delimiter: str, decimal: str | None, width: in
     # pandas takes the width from the first row, and would read surplus cells there as an index.
     first_row = delimiter.join("x" * (width + 1))
     try:
-        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+        # Mixed cells and surplus ones are reported later, with their place.
+        with warnings.catch_warnings():
+            for category in (pd.errors.DtypeWarning, pd.errors.ParserWarning):
+                warnings.simplefilter("ignore", category)
             cells = pd.read_csv(
                 io.BytesIO(f"{first_row}\n{body}".encode()),
                 sep=r"\s+" if delimiter == " " else delimiter,
@@ -120,7 +128,6 @@ def _parse(path: Path, text: str, delimiter: str, decimal: str | None, width: in
                 dtype=None if decimal == "." or (decimal and delimiter != ",") else object,
                 skipinitialspace=True,
                 skip_blank_lines=False,
-                float_precision="round_trip",
             )
     except pd.errors.ParserError as error:
         if wide := re.search(r"fields in line (\d+)", str(error)):

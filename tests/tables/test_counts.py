@@ -48,6 +48,8 @@ SAVED = {
     "decimal commas but for exponents": GERMAN.replace("2,1e", "2.1e"),
     "thousands points": grouped(GERMAN, "."),
     "thousands spaces": grouped(GERMAN, "\u202f"),
+    "thousands spaces and three decimals": GERMAN.replace("1842831,5", "1 842 831,500"),
+    "thousands apostrophes and three decimals": CLEAN.replace("1842831.5", "1'842'831.500"),
     "quoted thousands": CLEAN.replace("5000000", '"5,000,000"').replace("26221", '"26,221"'),
     "quoted decimal commas": lines(*(",".join(f'"{c}"' for c in r.split(";")) for r in GERMAN.splitlines())),
     "tabs": CLEAN.replace(",", "\t"),
@@ -68,7 +70,6 @@ SAVED = {
     "float counts": CLEAN.replace("5000000", "5.00E+06").replace("26221", "26221.0"),
     "unicode minus": CLEAN.replace(",-", ",−"),
     "index column": FRAME.to_csv(),
-    "row names with no header": lines(HEADER, *(f'"{n}",{row}' for n, row in enumerate(ROWS))),
     "notes column": FRAME.assign(note=["a, b", "#2", "", "50% ok", "x"]).to_csv(index=False),
     "reordered": FRAME.iloc[:, ::-1].to_csv(index=False),
     "no sweep column": FRAME.drop(columns="sweep").to_csv(index=False),
@@ -76,6 +77,7 @@ SAVED = {
     "unit suffixes": in_units("TAU_US", "phi_deg", "frequency_mhz").to_csv(index=False),
     "greek": in_units("τ (μs)", "φ (°)", "f (MHz)").to_csv(index=False, sep=";", decimal=","),
     "unit row": lines(HEADER, "-,us,deg,MHz,-,-,-,-,-,-,°C", in_units().to_csv(index=False, header=False)),
+    "unit row of dashes": lines(HEADER, ",".join("-" * 11), *ROWS),
     "units in cells": CLEAN.replace("2.1e-07", "210 ns"),
     "windows code page": in_units(phi="phi (°)").to_csv(index=False).encode("cp1252"),
 }
@@ -95,14 +97,14 @@ def assert_clean(table):
     }
 
 
-@pytest.mark.parametrize("way", [way for way in SAVED if way != "row names with no header"])
+@pytest.mark.parametrize("way", SAVED)
 def test_every_way_of_saving_gives_the_clean_table(tmp_path, way):
     assert_clean(read(tmp_path, SAVED[way]))
 
 
 def test_arrays_give_the_clean_table(tmp_path):
     arrays = {name: FRAME[name].to_numpy() for name in FRAME}
-    np.savez(tmp_path / "plain.npz", **arrays | {"pi0": 0.0072})
+    np.savez(tmp_path / "plain.npz", **arrays | {"pi0": 0.0072, "waveform": np.ones((7, 2))})
     np.savez_compressed(tmp_path / "records.npz", data=FRAME.to_records(index=False))
     with h5py.File(tmp_path / "group.h5", "w") as file:
         group = file.create_group("run")
@@ -136,7 +138,7 @@ def test_arrays_give_the_clean_table(tmp_path):
         (CLEAN.replace("0.0099", "49500"), "column 'pi_ref': pi_ref is photons a shot.*:total"),
         (CLEAN.replace("1.296e-06", "1,296e-06"), "row 3: more cells than the header's 11"),
         (CLEAN.replace("0.00", "0,00"), "row 2: more cells than the header's 11"),
-        (SAVED["row names with no header"], "row 2: more cells"),
+        (lines(HEADER, *(f'"{n}",{row}' for n, row in enumerate(ROWS))), "row 2: more cells"),
         (CLEAN[:-30], "row 6, column"),
         (CLEAN.replace("26142", '"26142'), "quotation mark"),
         (in_units(tau="tau").to_csv(), "column 'tau': values up to 3 are too long"),
@@ -201,7 +203,7 @@ def test_the_papers_own_columns():
     )
     for name in ("tau_s", "phi_rad", "frequency_hz", "z"):
         np.testing.assert_allclose(getattr(original, name), getattr(clean, name), rtol=1e-5, atol=1e-12)
-    assert list(original.sweep) == list(clean.sweep)
+    assert list(original.sweep) == list(clean.sweep_index)
 
 
 def test_sweeps_keep_their_labels_and_order(tmp_path):

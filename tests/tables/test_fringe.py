@@ -98,3 +98,18 @@ def test_real_qudi_files(name):
     raw, fringe = np.loadtxt(QUDI / f"{name}.dat").T, read_fringe(QUDI / f"{name}.dat")
     np.testing.assert_allclose(fringe.tau_s, raw[0])
     np.testing.assert_allclose(fringe.signal, (raw[1] - raw[2]) / 2 if len(raw) == 5 else raw[1])
+
+
+def test_an_optional_column_with_no_values_is_absent(tmp_path):
+    fringe = read(tmp_path, "tau_s,signal,error\n", TAU, FIRST, [""] * 3, delimiter=",")
+    assert (list(fringe.signal), fringe.error) == (list(FIRST), None)
+
+
+def test_an_index_and_remarks_are_not_the_signal(tmp_path):
+    fringe = read(tmp_path, "index\twait (mus)\tlight\tnote\n", range(3), TAU * 1e6, FIRST, "abc")
+    np.testing.assert_allclose([fringe.tau_s, fringe.signal], [TAU, FIRST])
+
+
+def test_a_table_on_its_side_is_named_as_such(tmp_path):
+    with pytest.raises(InputError, match="transpose it"):
+        read(tmp_path, "", *np.ones((20, 2)))
