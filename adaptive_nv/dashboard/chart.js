@@ -79,7 +79,7 @@ export function chart(svg, x, y) {
   const points = (xs, ys) => xs.map((value, i) => `${px(value).toFixed(1)} ${py(ys[i]).toFixed(1)}`);
   const draw = (kind, tone, d) => add(area, "path", { class: `${kind} ${tone}`, d });
   return {
-    line: (xs, ys, tone = "") => draw("line", tone, `M${points(xs, ys).join("L")}`),
+    line: (xs, ys, tone = "") => draw("line", tone, `M${points(xs, ys).join("L")}h0`),
     dots: (xs, ys, tone = "") => draw("dots", tone, points(xs, ys).map((point) => `M${point}h0`).join("")),
     band: (xs, lows, highs, tone = "") =>
       draw("band", tone, `M${[...points(xs, lows), ...points(xs, highs).reverse()].join("L")}Z`),

@@ -31,6 +31,7 @@ class Feed:
         self._asking = threading.Lock()
         self._live: dict[str, Any] = {}
         self._stale_at = -math.inf
+        self._has_answered = False
 
     def live(self) -> dict[str, Any]:
         """The status and the posterior. Viewers share one answer: many cost the daemon no more than one."""
@@ -58,7 +59,9 @@ class Feed:
         try:
             status, (frequency_hz, density) = self._client.status(), self._client.posterior()
         except (InputError, RunFault) as error:
-            return {"status": None, "problem": str(error)}
+            starting = "The daemon is starting. The very first start also compiles the kernels."
+            return {"status": None, "problem": str(error) if self._has_answered else starting}
+        self._has_answered = True
         posterior = {"frequency_hz": frequency_hz, "density": density}
         return {"status": status, "posterior": posterior, "hz_per_tesla": GYROMAGNETIC_HZ_PER_T}
 

@@ -14,6 +14,7 @@ _GAUGES = (
     ("frequency_hertz", "frequency_hz", "The estimate; to be trusted only while locked."),
     ("std_hertz", "std_hz", "Its standard deviation, the systematic part included."),
     ("systematic_hertz", "systematic_hz", "The part of that from the model's uncertainty."),
+    ("drift_hertz_per_sqrt_second", "drift_hz_per_sqrt_s", "The field's random walk."),
     ("estimate_age_seconds", "age_s", "Time since the last batch."),
     ("brightness_ratio", "brightness", "Light collected; 1 is as calibrated."),
 )

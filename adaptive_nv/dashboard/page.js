@@ -34,11 +34,13 @@ function showStatus(status, { unit, perHz }) {
   write("std", `± ${quantity(std, unit, std / 10)}`);
   write("reason", status.reason);
   write("systematic", quantity(Math.abs(perHz) * status.systematic_hz, unit));
+  write("drift", `${quantity(Math.abs(perHz) * status.drift_hz_per_sqrt_s, unit)}/√s`);
   write("sensing", quantity(status.sensing_time_s, "s"));
   write("batches", status.batches.toLocaleString("en"));
   write("age", status.age_s < 1 ? "just now" : `${quantity(status.age_s, "s")} ago`);
   write("light", `${Math.round(100 * status.brightness)}% of the calibration`);
-  write("misses", `${status.budget_misses.toLocaleString("en")} budget misses`);
+  const misses = status.budget_misses.toLocaleString("en");
+  write("misses", status.latency_budget_s ? `${misses} missed the ${quantity(status.latency_budget_s, "s")} budget` : "");
   for (const row of $("latency").rows) {
     const times = status[row.dataset.key];
     ["median", "p99", "max"].forEach((key, i) => (row.cells[i + 1].textContent = times ? quantity(times[key], "s") : "–"));
@@ -54,23 +56,38 @@ function settledRange(values, halves, statuses) {
   return extent([...edges, values[last] - halves[last], values[last] + halves[last]], 0.08);
 }
 
+// The indices of each stretch that has one status and no pause. Nothing is drawn across a pause.
+function stretches({ time_s, status }) {
+  const steps = time_s.slice(1).map((seconds, i) => seconds - time_s[i]);
+  const pause = Math.max(20 * median(steps), (time_s.at(-1) - time_s[0]) / 100);
+  const found = [[0]];
+  steps.forEach((step, i) => {
+    if (step > pause) found.push([]);
+    // The step from one status to the next is a stretch of its own.
+    else if (status[i + 1] !== status[i]) found.push([i, i + 1], []);
+    found.at(-1).push(i + 1);
+  });
+  return found;
+}
+
 function showTrace(trace, { unit, label, perHz }) {
-  const time = { range: extent(trace.time_s), label: "time", unit: "s" };
+  // The last minute of a week would otherwise be labelled 6.9993 to 7.0000 days.
+  const whole = chosen("span") === "all";
+  const times = trace.time_s.map((seconds) => (whole ? seconds : seconds - trace.time_s.at(-1)));
+  const time = { range: extent(times), label: whole ? "time" : "time from the last batch", unit: "s" };
   const values = trace.estimate_hz.map((hz) => perHz * hz);
   const halves = trace.std_hz.map((hz) => 1.96 * Math.abs(perHz) * hz);
-  const plot = chart($("trace"), time, { range: settledRange(values, halves, trace.status), label, unit });
-  // Each stretch of one status has its own colour, and reaches to the start of the next.
-  for (let start = 0, end = 1; start < values.length; start = end++) {
-    while (trace.status[end] === trace.status[start]) end++;
-    const times = [...trace.time_s.slice(start, end), trace.time_s[end] ?? time.range[1]];
-    const edge = (side) => times.map((_, k) => Math.min(start + k, end - 1)).map((i) => values[i] + side * halves[i]);
-    const tone = trace.status[start] === "locked" ? "" : trace.status[start];
-    plot.band(times, edge(-1), edge(1), tone);
-    plot.line(times, edge(0), tone);
-  }
   const percent = trace.brightness.map((share) => 100 * share);
-  const range = extent([90, 110, ...percent], 0.05);
-  chart($("brightness"), time, { range, label: "%" }).line(trace.time_s, percent);
+  const plot = chart($("trace"), time, { range: settledRange(values, halves, trace.status), label, unit });
+  const light = chart($("brightness"), time, { range: extent([90, 110, ...percent], 0.05), label: "%" });
+  for (const stretch of stretches(trace)) {
+    const xs = stretch.map((i) => times[i]);
+    const edge = (side) => stretch.map((i) => values[i] + side * halves[i]);
+    const tone = stretch.map((i) => trace.status[i]).findLast((status) => status !== "locked");
+    plot.band(xs, edge(-1), edge(1), tone);
+    plot.line(xs, edge(0), tone);
+    light.line(xs, stretch.map((i) => percent[i]));
+  }
 }
 
 function showPosterior({ frequency_hz, density }, { unit, label, perHz }) {

@@ -1,9 +1,9 @@
 """Timing the steps of adaptive loops, in this process and against the simulator."""
 
-import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
+from itertools import product
 from time import perf_counter, process_time
 from typing import Any, NamedTuple
 
@@ -32,7 +32,7 @@ class Run(NamedTuple):
     locked: Floats
 
 
-def spread(times_s: Floats | list[float]) -> dict[str, float]:
+def spread(times_s: Floats | Sequence[float]) -> dict[str, float]:
     return dict(zip(("median", "p99", "max"), np.percentile(times_s, (50, 99, 100)).tolist(), strict=True))
 
 
@@ -58,65 +58,54 @@ def time_run(loop: Any, preset: str, range_hz: tuple[float, float], steps: int, 
 
 def race(model: Model, steps: int, runs: int, tick: Callable[[], None]) -> list[dict[str, Any]]:
     """Ours with the graybox on an imperfect spin; the others with a plain cosine on a perfect one."""
-    makers: dict[str, Callable[[int], tuple[Any, str]]] = {
-        OURS: lambda seed: (Controller(model, REFERENCE_RIG, RANGE_HZ, SHOTS, seed=seed), PRESET),
-        "numpy grid": lambda seed: (NumpyGrid(_T2_STAR_S, REFERENCE_RIG, RANGE_HZ, SHOTS, seed), "ideal"),
-    }
+    peers: dict[str, Any] = {"numpy grid": NumpyGrid}
     if find_spec("optbayesexpt"):
-        makers["optbayesexpt"] = lambda seed: (
-            OptBayes(_T2_STAR_S, REFERENCE_RIG, RANGE_HZ, SHOTS, seed),
-            "ideal",
-        )
-    timed: dict[str, list[Run]] = {name: [] for name in makers}
+        peers["optbayesexpt"] = OptBayes
+
+    def lap(name: str, steps: int, seed: int) -> Run:
+        if name == OURS:
+            controller = Controller(model, REFERENCE_RIG, RANGE_HZ, SHOTS, seed=seed)
+            return time_run(controller, PRESET, RANGE_HZ, steps, seed)
+        peer = peers[name](_T2_STAR_S, REFERENCE_RIG, RANGE_HZ, SHOTS, seed)
+        return time_run(peer, "ideal", RANGE_HZ, steps, seed)
+
+    timed: dict[str, list[Run]] = {name: [] for name in (OURS, *peers)}
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # the peer's, on resampling
-        for make in makers.values():
-            time_run(*make(runs), RANGE_HZ, 10, runs)  # compiles what is not yet
+        for name in timed:
+            lap(name, 10, runs)  # compiles what is not yet
         # In turns, so that all meet the same spells of a busy machine.
         for seed in range(runs):
-            for name, make in makers.items():
-                timed[name].append(time_run(*make(seed), RANGE_HZ, steps, seed))
+            for name in timed:
+                timed[name].append(lap(name, steps, seed))
             tick()
     rows = [{"loop": name, **_figures(_joined(its_runs))} for name, its_runs in timed.items()]
     return [row | {"times_ours": _ratios(row, rows[0])} for row in rows]
 
 
-def budgets(model: Model, budgets_s: Sequence[float], steps: int, runs: int) -> Iterator[dict[str, Any]]:
-    for budget_s in budgets_s:
-        misses = decisions = locked = 0
-        for seed in range(runs):
-            controller = Controller(
-                model, REFERENCE_RIG, RANGE_HZ, SHOTS, latency_budget_s=budget_s, seed=seed
-            )
-            locked += time_run(controller, PRESET, RANGE_HZ, steps, seed).locked[-1]
-            misses, decisions = misses + controller.budget_misses, decisions + controller.decisions
-        yield {"budget_s": budget_s, "missed": misses / decisions, "runs_locked": locked / runs}
-
-
-def wide_range(steps: int, runs: int) -> dict[str, Any]:
-    """The median locked step at the usual range and at ten times it. Only the whitebox reaches so far."""
-
-    def locked_step_s(range_hz: tuple[float, float]) -> float | None:
-        controllers = (
-            Controller(Whitebox(_T2_STAR_S), REFERENCE_RIG, range_hz, SHOTS, seed=n) for n in range(runs)
-        )
-        run = _joined([time_run(loop, "ideal", range_hz, steps, n) for n, loop in enumerate(controllers)])
-        steps_s = (run.update_s + run.choice_s)[run.locked > 0]
-        return float(np.median(steps_s)) if steps_s.size else None
-
+def within_budget(model: Model, budget_s: float, steps: int, runs: int) -> dict[str, float]:
+    """A miss is judged by the caller's clock, around the whole of `ask`."""
+    controllers = (
+        Controller(model, REFERENCE_RIG, RANGE_HZ, SHOTS, latency_budget_s=budget_s, seed=seed)
+        for seed in range(runs)
+    )
+    timed = [time_run(loop, PRESET, RANGE_HZ, steps, seed) for seed, loop in enumerate(controllers)]
     return {
-        "locked_step_10mhz_s": locked_step_s((0.0, 10e6)),
-        "locked_step_100mhz_s": locked_step_s((0.0, 100e6)),
-        "peak_memory_bytes": peak_memory_bytes(),
+        "budget_s": budget_s,
+        "missed": float(np.mean(_joined(timed).choice_s > budget_s)),
+        "runs_locked": float(np.mean([run.locked[-1] for run in timed])),
     }
 
 
-def peak_memory_bytes() -> int | None:
-    """The most that this process has held so far; Windows has no such call in the standard library."""
-    if sys.platform == "win32":
-        return None
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+def wide_range(steps: int, runs: int) -> dict[str, float | None]:
+    """The median locked step at the usual range and at ten times it. Only the whitebox reaches so far."""
+    steps_s: dict[float, list[float]] = {10e6: [], 100e6: []}
+    for seed, high_hz in product(range(runs), steps_s):
+        controller = Controller(Whitebox(_T2_STAR_S), REFERENCE_RIG, (0.0, high_hz), SHOTS, seed=seed)
+        run = time_run(controller, "ideal", controller.range_hz, steps, seed)
+        steps_s[high_hz].extend((run.update_s + run.choice_s)[run.locked > 0])
+    usual_s, wide_s = (float(np.median(times_s)) if times_s else None for times_s in steps_s.values())
+    ratio = wide_s / usual_s if usual_s and wide_s else None
+    return {"locked_step_10mhz_s": usual_s, "locked_step_100mhz_s": wide_s, "ratio": ratio}
 
 
 def _joined(runs: Sequence[Run]) -> Run:

@@ -1,6 +1,8 @@
 """The page in a real browser, from the first lock to the daemon's end."""
 
 import re
+import sqlite3
+from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect
@@ -11,6 +13,7 @@ from adaptive_nv.sim.rig import SimulatedRig
 from tests.support.browser import CHROMIUM, browser_page
 from tests.support.daemons import config_for, running
 from tests.support.rigs import served
+from tests.support.stores import write_store
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="there is no chromium on PATH")
 
@@ -31,7 +34,7 @@ def test_a_whole_visit(tmp_path):
         page.on("console", lambda message: errors.append(message.text))
         page.on("request", lambda request: requests.append(request.url))
         page.goto(url)
-        expect(page.locator("#problem")).to_contain_text("no daemon is running")
+        expect(page.locator("#problem")).to_contain_text("The daemon is starting")
 
         with running(config_for(store, endpoint)) as client:
             expect(page.locator("#status")).to_have_text("locked")
@@ -60,3 +63,16 @@ def test_a_whole_visit(tmp_path):
         expect(page.get_by_role("button")).to_be_disabled()
     assert errors == []
     assert all(address.startswith(url) for address in requests)
+
+
+def test_no_locked_band_is_drawn_across_a_pause(tmp_path):
+    store = write_store(tmp_path / "run.db", batches=1000)
+    with closing(sqlite3.connect(store)) as database, database:
+        database.execute("UPDATE batches SET time_s = time_s + 30 WHERE id > 500")
+    with dashboard_process(store) as url, browser_page() as page:
+        page.goto(url)
+        expect(page.locator("#trace .band")).to_have_count(2)
+        before, after = page.eval_on_selector_all(
+            "#trace .band", "bands => bands.map(b => b.getBBox().width)"
+        )
+        assert before + after < 0.3 * page.locator("#trace").bounding_box()["width"]

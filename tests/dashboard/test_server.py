@@ -84,7 +84,7 @@ async def test_metrics_agree_with_the_daemon(live):
 async def test_without_a_daemon_it_says_so_and_gives_no_estimate(tmp_path):
     with dashboard_process(tmp_path / "none.db") as url:
         assert await metrics(url) == {("adaptive_nv_up",): 0}
-        assert "no daemon is running" in (await request("GET", url + "state"))[1]
+        assert "The daemon is starting" in (await request("GET", url + "state"))[1]
         assert (await request("POST", url + "pause"))[0] == 503
         assert (await request("GET", url + "state?span=year"))[0] == 400
 

@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+from adaptive_nv.models.file import DEMO_MODEL, load_model
 from adaptive_nv.sim.presets import REFERENCE_RIG
 from adaptive_nv.sim.rig import SimulatedRig
+from adaptive_nv.studies.latency import within_budget
 from adaptive_nv.studies.peers import NumpyGrid, OptBayes
 from tests.support.daemons import cli
 
@@ -22,23 +24,23 @@ def test_json_holds_every_figure():
         assert 0 < times_s["median"] <= times_s["p99"] <= times_s["max"]
     assert grid["times_ours"]["median"] == grid["step_s"]["median"] / ours["step_s"]["median"]
     assert [budget["budget_s"] for budget in result["budgets"]] == [100e-6, ours["choice_s"]["p99"] / 2]
-    assert 0 < result["daemon"]["duty_cycle"] <= 1
-    assert result["daemon"]["batch_s"] == pytest.approx(2e-3, rel=0.5)
-    assert result["wide_range"]["locked_step_100mhz_s"] > 0
+    free = result["daemon"][0]
+    assert [run["budget_s"] for run in result["daemon"]] == [None, 100e-6, free["choice_s"]["p99"] / 2]
+    assert 0 < free["duty_cycle"] <= 1
+    assert free["batch_s"] == pytest.approx(2e-3, rel=0.5)
+    wide = result["wide_range"]
+    assert wide["ratio"] == wide["locked_step_100mhz_s"] / wide["locked_step_10mhz_s"]
 
 
 def test_the_table_names_every_figure():
     table = cli(*SMALL).stdout
-    for part in (
-        "p99",
-        "whole step",
-        "round trip",
-        "Faster than numpy grid",
-        "Budget",
-        "Duty cycle",
-        "memory",
-    ):
+    for part in ("p99", "whole step", "round trip", "numpy grid", "in the daemon", "Duty cycle", "100 MHz"):
         assert part in table
+
+
+def test_a_budget_that_cannot_be_kept_is_missed_every_time():
+    figures = within_budget(load_model(DEMO_MODEL), 1e-9, steps=20, runs=1)
+    assert figures["missed"] == 1
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
