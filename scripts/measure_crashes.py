@@ -45,25 +45,30 @@ def subscribe(store: Path, process: subprocess.Popen[bytes]) -> Iterator[Result]
     raise SystemExit("the daemon would not start")
 
 
+def last_id_of(store: Path) -> int:
+    with StoreReader(store) as reader:
+        return reader.totals.last_id
+
+
 def batches_after(store: Path, last_id: int) -> Columns:
     with StoreReader(store) as reader:
-        return next(reader.batches(rows=10**7, first_id=last_id + 1), None) or reader.overview(0)
+        return next(reader.batches(rows=10**7, first_id=last_id + 1))
 
 
 def crash(store: Path, endpoint: str, rng: random.Random) -> dict[str, float]:
     """What was published had arrived, so the stream is the witness."""
-    with daemon(store, "--rig", endpoint, *WHITEBOX) as process:  # once during start-up, too
-        time.sleep(rng.uniform(0, 2))
-    last_id = StoreReader(store).totals.last_id if store.exists() else 0
+    last_id = last_id_of(store) if store.exists() else 0
+    started_s = time.monotonic()
     with daemon(store, "--rig", endpoint, *WHITEBOX) as process:
-        stream, heard = subscribe(store, process), []
+        stream, heard = subscribe(store, process), list[Result]()
+        start_s = time.monotonic() - started_s
 
         def listen() -> None:
             with suppress(NoDaemon):
                 heard.extend(stream)
 
         (listener := threading.Thread(target=listen)).start()
-        while not heard or heard[-1].status != "locked":
+        while len(heard) < 20 or heard[-1].status != "locked":
             time.sleep(0.01)
         time.sleep(rng.uniform(0.05, 1.0))
         killed_utc = time.time()
@@ -71,6 +76,9 @@ def crash(store: Path, endpoint: str, rng: random.Random) -> dict[str, float]:
     with closing(sqlite3.connect(store)) as database:
         intact = database.execute("PRAGMA integrity_check").fetchone() == ("ok",)
     held = batches_after(store, last_id)
+    if rng.random() < 0.2:  # and now and then one more, while it opens the store
+        with daemon(store):
+            time.sleep(start_s * rng.uniform(0.5, 1.05))
     ids = set(held["id"].tolist())
     lost_utc = [estimate.utc for estimate in heard if estimate.id is not None and estimate.id not in ids]
     return {

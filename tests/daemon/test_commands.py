@@ -33,6 +33,24 @@ def test_a_signal_flushes_the_store_and_prints_the_result(tmp_path, name):
     assert name in events(path, "end")[0].message
 
 
+def test_a_killed_daemon_s_store_resumes_with_new_ids(tmp_path):
+    path = tmp_path / "run.db"
+    with PlainRig() as rig:
+        with subprocess.Popen(command("run", "--rig", rig.endpoint, *WHITEBOX, "--store", path)) as daemon:
+            try:
+                until(
+                    lambda: Client(path).status().sensing_time_s > 5 and stored(path)["duration_s"].sum() > 2
+                )
+            finally:
+                daemon.kill()
+        held = stored(path)
+        assert held["id"].tolist() == rig.ids[: len(held["id"])]
+        result = run_daemon(RunConfig(store=path, sensing_time_s=held["duration_s"].sum() + 0.05))
+    assert result["status"] == "locked" and abs(result["frequency_hz"] - 3.3e6) < 100e3
+    assert len(set(rig.ids)) == len(rig.ids) and result["batches"] > len(held["id"])
+    assert [file.name for file in tmp_path.iterdir()] == ["run.db"]
+
+
 def test_a_toml_file_runs_a_daemon_that_the_commands_steer(tmp_path):
     path, toml = tmp_path / "run.db", tmp_path / "run.toml"
     with PlainRig() as rig:

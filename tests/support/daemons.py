@@ -67,7 +67,7 @@ def until(condition, timeout_s=240):
 def stored(path):
     """Every batch in a store, as columns."""
     with StoreReader(path) as store:
-        chunks = list(store.batches(rows=1000))
+        chunks = list(store.batches(rows=1000)) or [store.overview()]
     return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
 
