@@ -75,7 +75,7 @@ def main() -> None:
         with StoreReader(store) as reader:
             arrivals = [next(reader.batches(10**6, r.first_id, r.last_id))["utc"] for r in results]
     errors_hz = np.array([r.frequency_hz - r.true_hz for r in results])
-    # All that a call takes beyond the stream of its batches: request, restart, first round trip, commit, reply.
+    # All that a call takes beyond its stream of batches: request, restart, first round trip, commit, reply.
     overheads_s = [r.wall_s - np.ptp(utc) for r, utc in zip(results, arrivals, strict=True)]
     figures = {
         "coverage": np.mean([r.interval_hz[0] <= r.true_hz <= r.interval_hz[1] for r in results]),
