@@ -23,6 +23,7 @@ from adaptive_nv.units import format_quantity
 from adaptive_nv.wire.messages import RAMSEY, Info
 
 _TIMED_BATCHES = 5
+_MOST_SHOTS = 2**31 - 1  # what a sequencer's register holds
 
 
 @contextmanager
@@ -74,7 +75,7 @@ class RackRig(Rig):
             tau_max_s=self.sequences.tau_max_s,
             tau_step_s=pulser.tau_step_s,
             dead_time_s=self._dead_time_s,
-            max_repetitions=self.batch(longest, 2**31, kept.drive_hz).repetitions,
+            max_repetitions=self.batch(longest, _MOST_SHOTS, kept.drive_hz).repetitions,
             detuning_range_hz=(-spin.detuning_hz, spin.detuning_hz),
             drive_hz=kept.drive_hz,
             transition=spin.transition,
@@ -112,7 +113,7 @@ class RackRig(Rig):
             raise RigError(f"a batch needs at least one shot, not {repetitions}")
         pulser, counter = self.instruments.pulser, self.instruments.counter
         most = int(self.config.limits.max_batch_s / pulser.period_s(shot)) - counter.extra_shots
-        return Batch(shot, counter.fit(min(repetitions, most)), drive_hz - pulser.sideband_hz)
+        return Batch(shot, counter.fit(min(repetitions, most, _MOST_SHOTS)), drive_hz - pulser.sideband_hz)
 
     def configure(self, values: Mapping[str, float]) -> None:
         if "drive_hz" in values:

@@ -1,13 +1,12 @@
 """Puts any rig on the wire."""
 
 import asyncio
-import signal
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +16,7 @@ from adaptive_nv.errors import RunFault
 from adaptive_nv.hw.player import Player
 from adaptive_nv.hw.rig import Rig, RigError
 from adaptive_nv.hw.tenancy import Tenancy
+from adaptive_nv.signals import on_ending_signals
 from adaptive_nv.wire.fields import BadMessage
 from adaptive_nv.wire.messages import PROTOCOL, Hello, Refusal, Reply, decode_request, encode
 from adaptive_nv.wire.sockets import QUEUE_MESSAGES, Channel, address, bound, run_async
@@ -25,7 +25,6 @@ DEFAULT_ENDPOINT = "tcp://127.0.0.1:5555"
 SILENCE_S = 2.0
 """The microwaves go off once the rig has had nothing to play for this long."""
 _TICK_S = 0.1
-_ENDING_SIGNALS = [getattr(signal, name, None) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")]
 
 
 class Served(NamedTuple):
@@ -53,7 +52,7 @@ def serve(
             await server.run(stop)
 
     with (
-        _stopped_by_signals(stop),
+        on_ending_signals(lambda name: stop.set()),
         bound(zmq.ROUTER, endpoint, keys) as socket,
         closing(Tenancy(socket)) as tenancy,
     ):
@@ -153,16 +152,3 @@ class _Server:
             self._player.idle()
         elif silent and (self._idling is None or self._idling.done()):
             self._idling = self._worker.submit(self._player.idle)
-
-
-@contextmanager
-def _stopped_by_signals(stop: threading.Event) -> Iterator[None]:
-    in_main = threading.current_thread() is threading.main_thread()
-    # A signal that is being ignored, as under nohup, stays ignored.
-    numbers = [n for n in _ENDING_SIGNALS if in_main and n and signal.getsignal(n) != signal.SIG_IGN]
-    before = {number: signal.signal(number, lambda *_: stop.set()) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

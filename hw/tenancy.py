@@ -1,5 +1,6 @@
 """Which one client may drive the rig."""
 
+import math
 import time
 
 import zmq
@@ -21,7 +22,7 @@ class Tenancy:
         self.holder = b""
         self._holder_name: str | None = None
         self._names: dict[bytes, str | None] = {}
-        self._served_s = -HOLD_S
+        self._served_s = -math.inf
         self._connections = 0
         self._monitor = socket.get_monitor_socket(zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED)
         self._socket = socket

@@ -99,7 +99,7 @@ def troubled(config: Path, step: str, tables: str, sensing_time_s: float) -> Res
         "batches_played": bench.table.batches,
         "batches_stored": len(counted),
         "worst_reference_sigmas": round(float(np.max(abs(counted - due) / np.sqrt(due))), 1),
-        "dimmest_tenth": round(min(part.sum() / whole.sum() for part, whole in tenths), 2),
+        "dimmest_tenth": round(float(min(part.sum() / whole.sum() for part, whole in tenths)), 2),
         "refocuses": bench.table.refocuses,
         "microwaves_on": bench.source.on,
     }
@@ -112,7 +112,8 @@ def with_faults(config: Path) -> Iterator[Result]:
         for number, (each, kind) in enumerate(faults, 1)
     )
     result = troubled(config, "faults", tables, 10)
-    sound = result["worst_reference_sigmas"] < 5 and not result["microwaves_on"]
+    voided = result["batches_played"] - result["batches_stored"]
+    sound = voided >= len(faults) and result["worst_reference_sigmas"] < 5 and not result["microwaves_on"]
     yield result | {"ok": result["ok"] and sound}
     tables = '[refocus]\ncommand = ["refocus"]\n[emulator]\ndefocus_time = "20s"\n'
     result = troubled(config, "defocus", tables, 60)

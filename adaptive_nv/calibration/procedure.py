@@ -110,4 +110,5 @@ async def _restore(link: RigLink, found: Calibration, cause: BaseException) -> N
     try:
         await link.configure(**{name: value for name, value in before.items() if value is not None})
     except RunFault as error:
-        raise RunFault(f"{cause}; and the rig's old values, {before}, were not restored: {error}") from None
+        why = str(cause) or "the calibration was interrupted"
+        raise RunFault(f"{why}; and the rig's old values, {before}, were not restored: {error}") from None

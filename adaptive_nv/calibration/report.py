@@ -10,6 +10,10 @@ from adaptive_nv.calibration.rabi import Rabi
 from adaptive_nv.pages import BLUE, ORANGE, Facts, Note, Plot, Section, new_figure, write_page
 from adaptive_nv.units import format_quantity
 
+REVERSED_PHI = (
+    "This rig turns φ the other way. A trained model learns that, "
+    "but the whitebox would give the frequency the wrong sign."
+)
 _RATE = "photons a shot"
 _AXES = {
     "ODMR": ("drive (MHz)", 1e6, _RATE),
@@ -32,8 +36,9 @@ def describe(results: dict[str, Value]) -> dict[str, str]:
 
 
 def write_report(path: Path, found: Calibration) -> None:
-    summary: list[Note | Facts] = [Note(f"{found.failure}.", warning=True)] if found.failure else []
-    sections = [Section("Result", summary or [Facts(describe(found.results()))])]
+    outcome = Note(f"{found.failure}.", warning=True) if found.failure else Facts(describe(found.results()))
+    warnings = [Note(REVERSED_PHI, warning=True)] if found.phi_sign == -1 else []
+    sections = [Section("Result", [outcome, *warnings])]
     stages = {"ODMR": found.odmr, "Rabi": found.rabi, "Zero detuning": found.spectrum}
     unfinished = [name for name, stage in stages.items() if stage is None]
     for name, stage in stages.items():
@@ -60,7 +65,7 @@ def _caption(found: Calibration, name: str) -> str:
     lines = sorted(zip(found.spectrum.lines_hz, found.spectrum.weights, strict=True))
     listed = ", ".join(f"{line_hz / 1e6:+.3f} MHz ({weight:.0%})" for line_hz, weight in lines)
     t2_star = format_quantity(found.spectrum.t2_star_s, "s", 2)
-    return f"The two quadratures of the Ramsey fringe. Lines at {listed}; T2* is about {t2_star}."
+    return f"The Ramsey fringe before the drive's last step. Lines at {listed}; T2* is about {t2_star}."
 
 
 def _plot(trace: Trace, x_label: str, x_unit: float, y_label: str, caption: str) -> Plot:
@@ -71,6 +76,8 @@ def _plot(trace: Trace, x_label: str, x_unit: float, y_label: str, caption: str)
         axis.errorbar(trace.x / x_unit, part(trace.y), trace.error, fmt=".", color=colour, elinewidth=0.6)
         if trace.curve is not None:
             axis.plot(dense / x_unit, part(trace.curve(dense)), color=colour, linewidth=1)
+    if len(parts) > 1:
+        axis.legend(axis.containers, ["in phase", "quadrature"], frameon=False, ncols=2)
     axis.set(xlabel=x_label, ylabel=y_label)
     axis.ticklabel_format(useOffset=False)
     return Plot(figure, caption)

@@ -1,6 +1,6 @@
 """`adaptive-nv calibrate`"""
 
-import signal
+import asyncio
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from adaptive_nv.cli.options import AsJson, quantity
-from adaptive_nv.cli.output import print_json, progress, stdout
+from adaptive_nv.cli.output import print_json, progress, stderr, stdout
 from adaptive_nv.errors import InputError, RunFault
 from adaptive_nv.files import check_output
+from adaptive_nv.signals import on_ending_signals
 
 if TYPE_CHECKING:
     from adaptive_nv.calibration.fitting import Value
@@ -50,16 +51,20 @@ def _calibrate_rig(
     endpoint: str, keys: Path | None, span_hz: float, repetitions: int, out: Path
 ) -> "dict[str, Value]":
     from adaptive_nv.calibration import procedure
-    from adaptive_nv.calibration.report import write_report
+    from adaptive_nv.calibration.report import REVERSED_PHI, write_report
     from adaptive_nv.wire.link import RigLink
     from adaptive_nv.wire.sockets import run_async
 
     async def run() -> procedure.Calibration:
-        # As Ctrl-C does, so that the rig gets its old values back.
-        signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
         async with RigLink(endpoint, keys) as link:
             with progress("Calibrating") as advance:
-                return await procedure.calibrate(link, span_hz, repetitions, advance)
+                task = asyncio.create_task(procedure.calibrate(link, span_hz, repetitions, advance))
+                # Once cancelled, the procedure gives the rig its old values back.
+                with on_ending_signals(lambda name: task.get_loop().call_soon_threadsafe(task.cancel)):
+                    await asyncio.wait([task])
+        if task.cancelled():
+            raise RunFault("the calibration was interrupted")
+        return task.result()
 
     found = run_async(run())
     write_report(out, found)
@@ -68,6 +73,8 @@ def _calibrate_rig(
         kept = found.rabi is not None and found.before.pi_half_s is None
         changed = "Only the π/2 length has changed" if kept else "Nothing has changed"
         raise RunFault(f"{found.failure}. {changed}; the data are drawn in {out}")
+    if found.phi_sign == -1:
+        stderr.print(REVERSED_PHI)
     return found.results()
 
 

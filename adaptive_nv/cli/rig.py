@@ -2,7 +2,6 @@
 
 import logging
 import os
-import signal
 import threading
 from contextlib import AbstractContextManager
 from enum import StrEnum
@@ -16,6 +15,7 @@ from adaptive_nv.cli.output import print_json, progress, stdout
 from adaptive_nv.errors import InputError, RunFault
 from adaptive_nv.hw.rig import Rig
 from adaptive_nv.hw.server import DEFAULT_ENDPOINT, serve
+from adaptive_nv.signals import on_ending_signals
 from adaptive_nv.wire.sockets import is_local
 
 
@@ -52,17 +52,21 @@ def rig(
     is_local(bind)  # a mistyped endpoint is refused before any instrument is touched
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("adaptive_nv").setLevel(logging.INFO)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwinds, so that the rig is closed
 
     if config is None:
         opening = _simulator(preset or "ideal", shift or 0.0, walk, seed, clock == Clock.REAL)
     else:
         opening = _rack(config, emulate, shift or 0.0, seed)
-    with opening as opened:
+    with on_ending_signals(_unwind), opening as opened:
         if check:
             _check(opened, as_json)
         else:
             _serve(opened, bind, keys, exit_with_stdin, as_json)
+
+
+def _unwind(signal_name: str) -> None:
+    """However the process is asked to end, the rig is closed, which switches the microwaves off."""
+    raise KeyboardInterrupt
 
 
 def _only_with(needed: str, present: bool, **options: object) -> None:

@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 # The client prints its greetings on standard output, which is for results.
 for _module in (pulse_streamer_base, pulse_streamer_jrpc):
     _module.print = lambda *words: log.debug(" ".join(map(str, words)))
+# Its destructor reads this, and would print a traceback after a failure to connect.
+pulse_streamer_base.PulseStreamerBase._has_binary = False
 
 _CHUNK_NS = 8
 Step = tuple[int, list[int], float, float]

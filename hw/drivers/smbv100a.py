@@ -23,7 +23,8 @@ class Smbv100a:
         # The level starts low, so that it is never above the old limit or the new.
         self._command("*CLS;:UNIT:POW DBM;:POW:OFFS 0;:POW -100")
         self._command(f":POW:LIM {self._max_power_dbm:.2f};:POW {self._power_dbm:.2f}")
-        self._command(":FREQ:MODE CW;:IQ:SOUR ANAL;:IQ:STAT 1")
+        # Another program may have left a sweep or pulse modulation on. Short pulses need the wide I/Q band.
+        self._command(":FREQ:MODE CW;:POW:MODE CW;:MOD:STAT 0;:IQ:SOUR ANAL;:IQ:WBST 1;:IQ:STAT 1")
         self._carrier_hz = self._link.query(":FREQ?", float)
 
     def emit(self, carrier_hz: float) -> None:

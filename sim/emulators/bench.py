@@ -1,5 +1,6 @@
 """A config's rack, emulated: the real drivers on top of emulators, which share one simulated NV."""
 
+import logging
 import subprocess
 import sys
 import time
@@ -18,6 +19,8 @@ from adaptive_nv.sim.emulators.smbv100a import EmulatedSmbv100a
 from adaptive_nv.sim.emulators.sr400 import EmulatedSr400
 from adaptive_nv.sim.emulators.table import Table
 from adaptive_nv.sim.emulators.time_tagger import EmulatedTaggerLibrary
+
+log = logging.getLogger(__name__)
 
 _RELEASE_S = 5.0
 
@@ -85,6 +88,8 @@ class Bench:
         """The lab's command would move the real microscope, so a program that does nothing stands in."""
         config = self._config
         real = config.refocus if config.emulator.run_refocus_command else None
+        if config.refocus and not real:
+            log.warning("refocusing is emulated; set emulator.run_refocus_command to run your command too")
         launch = launcher(
             real.command if real else [sys.executable, "-I", "-S", "-c", ""], config.path.parent
         )

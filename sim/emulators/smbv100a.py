@@ -7,11 +7,16 @@ from adaptive_nv.sim.emulators.sockets import LineInstrument
 from adaptive_nv.sim.emulators.table import Carrier, Table
 
 _SWITCH = {"0": 0, "OFF": 0, "1": 1, "ON": 1}
+_MODES = {"CW": "CW", "SWE": "SWE", "SWEEP": "SWE"}
 # Each setting's header as the manual writes it, and its range or its choices.
 _SETTINGS: dict[str, tuple[str, Any]] = {
     "output": (":OUTPut[:STATe]", _SWITCH),
     "frequency": ("[:SOURce]:FREQuency[:CW]", (9e3, 6e9)),
-    "mode": ("[:SOURce]:FREQuency:MODE", {"CW": "CW", "SWE": "SWE", "SWEEP": "SWE"}),
+    "mode": ("[:SOURce]:FREQuency:MODE", _MODES),
+    "power_mode": ("[:SOURce]:POWer:MODE", _MODES),
+    "modulation": ("[:SOURce]:MODulation[:ALL][:STATe]", _SWITCH),
+    "pulsed": ("[:SOURce]:PULM:STATe", _SWITCH),
+    "wideband": ("[:SOURce]:IQ:WBSTate", _SWITCH),
     "power": ("[:SOURce]:POWer[:LEVel][:IMMediate][:AMPLitude]", (-145, 30)),
     "offset": ("[:SOURce]:POWer[:LEVel][:IMMediate]:OFFSet", (-100, 100)),
     "limit": ("[:SOURce]:POWer:LIMit[:AMPLitude]", (-145, 30)),
@@ -37,9 +42,9 @@ class EmulatedSmbv100a(LineInstrument):
 
     def __init__(self, table: Table) -> None:
         self.state: dict[str, Any] = {
-            **dict.fromkeys(("output", "offset", "iq", "enable"), 0),
-            "unit": "DBM",
-            **{"frequency": 1e9, "mode": "CW", "power": -30, "limit": 30, "iq_source": "BAS"},
+            **dict.fromkeys(("output", "offset", "iq", "enable", "modulation", "pulsed", "wideband"), 0),
+            **{"unit": "DBM", "mode": "CW", "power_mode": "CW"},
+            **{"frequency": 1e9, "power": -30, "limit": 30, "iq_source": "BAS"},
         }
         self._errors: list[str] = []
         super().__init__(table)
@@ -94,11 +99,14 @@ class EmulatedSmbv100a(LineInstrument):
             return
         if isinstance(allowed, tuple) and not allowed[0] <= value <= allowed[1]:
             self._errors.append(f'-222,"Data out of range;{argument}"')
+        elif (name, value) == ("modulation", 0):
+            self.state |= {"modulation": 0, "iq": 0, "pulsed": 0}
         else:
             self.state[name] = value
 
     def _carrier(self) -> Carrier | None:
         state = self.state
-        if (self.on, state["mode"], state["iq"], state["iq_source"]) != (True, "CW", 1, "ANAL"):
+        steady = (state["mode"], state["power_mode"], state["pulsed"]) == ("CW", "CW", 0)
+        if not (self.on and steady and (state["iq"], state["iq_source"]) == (1, "ANAL")):
             return None
         return Carrier(state["frequency"], min(state["power"] - state["offset"], state["limit"]))

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import threading
 from dataclasses import replace
 from pathlib import Path
 
@@ -143,6 +144,32 @@ async def test_a_recalibration_in_the_dark_changes_nothing(frequency_hz):
         async with RigLink(endpoint) as link:
             await recalibrate_readout(link, frequency_hz)
     assert rig.info == before
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send another process a SIGTERM")
+def test_an_interrupted_command_changes_nothing(tmp_path):
+    reached = threading.Event()
+
+    class Refocusing(SimulatedRig):
+        def measure(self, setting, sequence, **extra):
+            if sequence == "ramsey":
+                reached.set()
+                raise RigError("refocusing", retry=True)
+            return super().measure(setting, sequence, **extra)
+
+    before = (rig := uncalibrated("ideal", kind=Refocusing)).info
+    with served(rig) as endpoint:
+        command = [sys.executable, "-m", "adaptive_nv", "calibrate", "--rig", endpoint]
+        with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, encoding="utf-8") as process:
+            assert reached.wait(120) and rig.info != before
+            process.terminate()
+            assert process.stderr.read().endswith("the calibration was interrupted\n")
+    assert (process.returncode, rig.info) == (1, before)
+
+
+async def test_a_reversed_phi_is_pointed_out(tmp_path):
+    write_report(tmp_path / "page.html", await calibrated(uncalibrated("n15")))
+    assert "wrong sign" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
 def test_the_command_prints_results_and_draws_them(tmp_path):

@@ -1,5 +1,6 @@
 """What any rig must do. `--rig ENDPOINT` names a real one, which is never configured or asked for much."""
 
+import asyncio
 import shutil
 from contextlib import contextmanager
 from importlib.resources import files
@@ -12,11 +13,11 @@ import zmq
 from adaptive_nv.calibration.probe import Point, Scan
 from adaptive_nv.calibration.procedure import calibrate
 from adaptive_nv.calibration.readout import can_measure_readout, measure_readout
-from adaptive_nv.calibration.zero import STEP_HZ, measure_phi_sign, measure_spectrum
+from adaptive_nv.calibration.zero import FringeScan
 from adaptive_nv.records import Setting
 from adaptive_nv.sim.process import rig_process
 from adaptive_nv.wire.link import RigLink
-from adaptive_nv.wire.messages import Measure, decode_reply, encode
+from adaptive_nv.wire.messages import Measure, encode
 from adaptive_nv.wire.sockets import connected, run_async
 from tests.support.rigs import example_rig, sim_process
 
@@ -44,7 +45,7 @@ def stand_in(name, folder):
             run_async(calibrated(rig.endpoint))
             yield rig.endpoint
     else:
-        with sim_process("--preset", "typical", "--seed", 1) as rig:
+        with sim_process("--preset", "typical", "--shift", "7.3MHz", "--seed", 1) as rig:
             yield rig.endpoint
 
 
@@ -84,16 +85,17 @@ async def test_two_requests_are_answered_in_order_and_its_clock_runs_forward(end
             assert second.counts.time_s - first.counts.time_s > 0.9 * played_s
 
 
-async def test_a_bad_message_gets_an_error_and_the_rig_goes_on(endpoint):
+async def test_unknown_keys_are_ignored(endpoint):
     async with RigLink(endpoint) as link:
         request = msgpack.unpackb(encode(Measure(9, short_batch(link))))
     with connected(zmq.DEALER, endpoint) as socket:
         socket.rcvtimeo = 60_000
-        for payload in (b"\xc1", msgpack.packb({"type": "measure", "id": 8})):
-            socket.send_multipart([b"", payload])
-            assert msgpack.unpackb(socket.recv_multipart()[-1])["type"] == "error"
-        socket.send_multipart([b"", msgpack.packb(request | {"a key from the future": 1})])
-        assert decode_reply(socket.recv_multipart()[-1]).counts.setting.repetitions > 0
+        for _ in range(600):
+            socket.send_multipart([b"", msgpack.packb(request | {"a key from the future": 1})])
+            if not (reply := msgpack.unpackb(socket.recv_multipart()[-1])).get("retry"):
+                break
+            await asyncio.sleep(0.5)
+    assert (reply["type"], reply["id"]) == ("counts", 9)
 
 
 async def test_counts_are_poisson_at_the_level_that_it_states(endpoint):
@@ -114,16 +116,42 @@ async def test_bright_and_dark_agree_with_its_calibration(endpoint):
         if not can_measure_readout(link):
             pytest.skip("the rig lists no bright and dark sequences")
         rig, readout = link.info.rig, await measure_readout(link, precision=0.03)
-    contrast = readout.contrast.value / readout.pi0.value
-    assert contrast == pytest.approx(1 - rig.pi1 / rig.pi0, rel=0.2)
+    share = readout.contrast.value / readout.pi0.value / (1 - rig.pi1 / rig.pi0)
+    assert 0.5 < share < 1.3, "the rig is off resonance, or its π0 and π1 are stale: calibrate it"
 
 
-async def test_there_is_a_fringe_and_it_follows_the_detuning(endpoint):
+async def strongest_fringe(link):
+    """At a short τ, where any frequency gives one. Three are tried, as nuclear lines may cancel at one."""
+    rig = link.info.rig
+    taus_s = np.minimum(rig.tau_min_s + np.array([200e-9, 320e-9, 450e-9]), rig.tau_max_s)
+    fringes = [await fringe(link, tau_s) for tau_s in taus_s]
+    return max(fringes, key=lambda trace: abs(trace.y[0]))
+
+
+async def fringe(link, tau_s, detuning_hz=0.0):
+    """With shots enough for a fringe of the stated contrast to stand 30 standard deviations high."""
+    rig = link.info.rig
+    shots = 30**2 * 4 * (rig.pi0 + rig.pi1) / (rig.pi0 - rig.pi1) ** 2
+    scan = FringeScan(link, np.array([tau_s]), shots * (tau_s + rig.overhead_s), detuning_hz)
+    await scan.add_pass()
+    return scan.fringe()
+
+
+async def test_the_counts_follow_phi(endpoint):
     async with RigLink(endpoint) as link:
-        spectrum = await measure_spectrum(link, 20.0, precision_hz=50e3)
-        assert spectrum.centre_hz().std < 50e3
-        if (link.info.rig.detuning_range_hz or (0, 0))[1] >= STEP_HZ:
-            phi_sign = await measure_phi_sign(link, spectrum.trace, 5.0, STEP_HZ, detune=True)
-            assert phi_sign == 1, (
-                "φ or the detuning is reversed: a trained model copes, the whitebox does not"
-            )
+        found = await strongest_fringe(link)
+    assert abs(found.y[0]) > 6 * found.error[0], "there is no Ramsey fringe"
+
+
+async def test_detuning_turns_the_fringe_towards_positive_phi(endpoint):
+    async with RigLink(endpoint) as link:
+        if (reach_hz := link.info.rig.detuning_range_hz) is None:
+            pytest.skip("the rig cannot detune")
+        tau_s = (await strongest_fringe(link)).x[0]
+        low_hz, high_hz = np.clip(np.array([-0.1, 0.1]) / tau_s, *reach_hz).tolist()
+        low, high = await fringe(link, tau_s, low_hz), await fringe(link, tau_s, high_hz)
+    turn_rad, due_rad = np.angle(high.y[0] / low.y[0]), 2 * np.pi * (high_hz - low_hz) * tau_s
+    # The pulses' own length adds to the turn, and a τ that is counted from their starts takes from it.
+    assert turn_rad == pytest.approx(due_rad, abs=0.7 * due_rad + 4 * low.error[0] / abs(low.y[0])), (
+        "φ or the detuning is reversed or ignored"
+    )

@@ -1,5 +1,6 @@
 """What the drivers and emulators assume, against the vendors' own documents and packages."""
 
+import gc
 import inspect
 import json
 import re
@@ -10,6 +11,7 @@ from zhinst.core import compile_seqc
 
 from adaptive_nv.hw.config import SequenceConfig
 from adaptive_nv.hw.drivers import hdawg_program
+from adaptive_nv.hw.roles import InstrumentError
 from adaptive_nv.records import Setting
 from adaptive_nv.sim.emulators import time_tagger
 from adaptive_nv.sim.emulators.data_server import NODES, WAVES, DataServer
@@ -101,6 +103,15 @@ def test_the_pulse_streamer_prints_nothing_and_ignores_a_web_proxy(tmp_path, cap
     with bench(tmp_path, TAGGER) as b:
         assert b.rig.measure(BATCH).photons > 0
     assert capfd.readouterr().out == ""
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_a_pulse_streamer_that_does_not_answer_is_named_without_a_traceback(tmp_path, monkeypatch):
+    with bench(tmp_path, TAGGER) as b, monkeypatch.context() as patch:
+        patch.setattr(b.pulser, "_call", lambda *_: {"error": {"code": -32603, "message": "booting"}})
+        with pytest.raises(InstrumentError, match=r"Pulse Streamer at 127\..*No Pulse Streamer found"):
+            b.rig.instruments.pulser.connect()
+    gc.collect()
 
 
 def test_the_time_tagger_stand_in_has_the_vendors_names_and_arguments():
