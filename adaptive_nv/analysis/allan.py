@@ -43,6 +43,6 @@ def allan_deviation(sums: pd.DataFrame, width_s: float) -> list[AllanPoint]:
         deviation_hz = np.sqrt(np.mean(np.diff(windows.estimate_hz)[adjacent] ** 2) / 2)
         freedom = 2 * pairs**2 / (3 * pairs - 1)  # for white noise: neighbouring differences share a window
         low_hz, high_hz = deviation_hz * np.sqrt(freedom / chi2.ppf([0.84, 0.16], freedom))
-        expected_hz = np.sqrt(np.mean(windows.std_hz**2))
+        expected_hz = np.sqrt(np.mean(windows.statistical_hz**2))
         points.append(AllanPoint(factor * width_s, deviation_hz, low_hz, high_hz, expected_hz, pairs))
     return points

@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 
+from adaptive_nv.analysis.hindsight import with_hindsight
 from adaptive_nv.daemon.reader import Columns, StoreReader
 from adaptive_nv.models.base import Floats, Model
 
@@ -34,30 +35,47 @@ def read_batches(store: StoreReader, progress: Progress | None = None) -> Iterat
 def predict_batches(store: StoreReader, progress: Progress | None = None) -> Iterator[Columns]:
     """The chunks, with these columns added, from the estimate before each batch and the model then in use.
 
-    `trusted`: the run was locked before and after. `prior_hz`: that estimate. `predicted`: the mean count.
-    `predicted_z`. `per_z` and `per_hz`: the count's slopes. `variance`: the count's variance.
+    `trusted`: the run was locked before and after, and rightly so. `upset`: the field may have jumped here.
+    `prior_hz`: that estimate. `predicted`: the mean count, and `middle` that with no fringe. `predicted_z`.
+    `per_z` and `per_hz`: the count's slopes. `variance`: the count's variance.
     """
     stored = store.models()
     after_ids, load = [after_id for after_id, _ in stored], cache(lambda model: model.load())
-    last: Columns | None = None
-    for chunk in read_batches(store, progress):
-        last = last or {name: column[:1] for name, column in chunk.items()} | {"status": np.array([""])}
-        before = {name: np.concatenate([last[name], chunk[name][:-1]]) for name in chunk}
-        last = {name: column[-1:] for name, column in chunk.items()}
-        chunk["trusted"] = (before["status"] == "locked") & (chunk["status"] == "locked")
-        chunk["prior_hz"] = before["estimate_hz"]
+
+    def predict(chunk: Columns) -> Columns:
         z, z_per_hz, noise_z = np.empty((3, len(chunk["id"])))
         in_use = np.searchsorted(after_ids, chunk["id"]) - 1
         for index in np.unique(in_use):
             rows, model = in_use == index, load(stored[index][1])
             z[rows], z_per_hz[rows] = _fringe(model, {name: column[rows] for name, column in chunk.items()})
             noise_z[rows] = model.noise_z
-        exposure = chunk["repetitions"] * before["brightness"]
-        per_z = exposure * (chunk["pi0"] - chunk["pi1"]) / 2
-        middle = exposure * (chunk["pi0"] + chunk["pi1"]) / 2
+        middle, per_z = chunk["middle"], chunk["per_z"]
         predicted = np.maximum(middle + per_z * z, 1e-3 * middle)
-        chunk |= {"predicted": predicted, "predicted_z": z, "per_z": per_z, "per_hz": per_z * z_per_hz}
-        yield chunk | {"variance": predicted + (per_z * noise_z) ** 2}
+        chunk = chunk | {"predicted": predicted, "predicted_z": z, "per_hz": per_z * z_per_hz}
+        noise = (per_z * noise_z) ** 2 + predicted**2 * chunk["light_variance"]
+        return chunk | {"variance": predicted + noise}
+
+    return with_hindsight(map(predict, _with_priors(read_batches(store, progress))), predict)
+
+
+def _with_priors(chunks: Iterator[Columns]) -> Iterator[Columns]:
+    last: Columns | None = None
+    for chunk in chunks:
+        last = last or {name: column[:1] for name, column in chunk.items()} | {"status": np.array([""])}
+        before = {name: np.concatenate([last[name], chunk[name][:-1]]) for name in chunk}
+        last = {name: column[-1:] for name, column in chunk.items()}
+        exposure = chunk["repetitions"] * before["brightness"]
+        reference, expected = chunk["reference_photons"], exposure * chunk["pi_ref"]
+        # The tracked brightness is less noisy than a batch's own reference, unless the light has just leapt.
+        leapt = (reference - expected) ** 2 > 16 * expected + 16
+        exposure = np.where(leapt, (reference + 1) / chunk["pi_ref"], exposure)
+        yield chunk | {
+            "trusted": (before["status"] == "locked") & (chunk["status"] == "locked"),
+            "prior_hz": before["estimate_hz"],
+            "light_variance": np.where(leapt, 1 / (reference + 1), 0),
+            "middle": exposure * (chunk["pi0"] + chunk["pi1"]) / 2,
+            "per_z": exposure * (chunk["pi0"] - chunk["pi1"]) / 2,
+        }
 
 
 def _fringe(model: Model, batches: Columns) -> tuple[Floats, Floats]:

@@ -34,7 +34,7 @@ class Digest:
     bound_hz_sqrt_s: float | None
     locked_fraction: float
     residual_counts: Floats
-    """A histogram of (photons − predicted) / σ on `RESIDUAL_EDGES`; the ends take all that lies beyond."""
+    """A histogram of the residuals, in σ, on `RESIDUAL_EDGES`; the ends take all that lies beyond."""
     reduced_chi2: float | None
     by_z: pd.DataFrame
     """The mean residual in ⟨Z⟩, `z` ± `std`, against the predicted ⟨Z⟩, `x`."""
@@ -56,18 +56,19 @@ def digest_run(store: StoreReader, progress: Progress | None = None) -> Digest:
         parts["by_z"].append(_residual_sums(locked, locked["predicted_z"], 0.15))
         parts["by_tau"].append(_residual_sums(locked, locked["tau_s"], longest_tau_s / 16))
         scores = (locked["photons"] - locked["predicted"]) / np.sqrt(locked["variance"])
-        histogram += np.histogram(np.clip(scores, *RESIDUAL_EDGES[[0, -1]]), RESIDUAL_EDGES)[0]
+        histogram += _histogram(locked)
         squares += float(scores @ scores)
     sums, by_z, by_tau = (
         pd.concat(parts[name]).groupby(level=0).sum() for name in ("sums", "by_z", "by_tau")
     )
     factor = max(1, round(span_s / width_s / _WINDOWS_SHOWN))
     shown = sums.groupby(sums.index // factor).sum()
+    windows = window_estimates(shown[shown.locked_s > shown.locked_s.median() / 2], factor * width_s)
     return Digest(
         last={name: column[-1].item() for name, column in chunk.items()},
         first_utc=float(sample["utc"][0]),
         trace=_trace(pd.concat(parts["trace"]).groupby(level=0).agg(_TRACE_RULES)),
-        windows=window_estimates(shown[shown.locked_s > shown.locked_s.median() / 2], factor * width_s),
+        windows=windows[windows.status == "locked"],
         window_s=factor * width_s,
         allan=allan_deviation(sums, width_s),
         bound_hz_sqrt_s=_bound(store, sample),
@@ -122,6 +123,14 @@ def _trace(sums: pd.DataFrame) -> pd.DataFrame:
     steps = np.diff(trace.index)
     pauses = trace.index[:-1][steps > 5 * np.median(steps)] + 1 if len(steps) else []
     return trace.reindex(trace.index.union(pauses))
+
+
+def _histogram(batches: Columns) -> Floats:
+    """Anscombe's residuals, which are Gaussian where plain Poisson ones are skewed."""
+    photons, predicted = batches["photons"], batches["predicted"]
+    scores = 1.5 * (photons ** (2 / 3) - (predicted - 1 / 6).clip(0) ** (2 / 3)) / predicted ** (1 / 6)
+    scores *= np.sqrt(predicted / batches["variance"])
+    return np.histogram(np.clip(scores, *RESIDUAL_EDGES[[0, -1]]), RESIDUAL_EDGES)[0]
 
 
 def _residual_sums(batches: Columns, x: Floats, step: float) -> pd.DataFrame:

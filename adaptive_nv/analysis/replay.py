@@ -17,18 +17,23 @@ from adaptive_nv.files import replacing
 
 
 def replay_store(
-    source: StoreReader, model: StoredModel, out: Path | None = None, progress: Progress | None = None
+    source: StoreReader,
+    model: StoredModel,
+    range_hz: tuple[float, float],
+    out: Path | None = None,
+    progress: Progress | None = None,
 ) -> Controller:
     """The controller after the last batch. With `out`, every estimate on the way is written there."""
     if not source.batch_count:
         raise InputError(f"{source.path} holds no batches yet")
     drift = source.config.get("drift_hz_per_sqrt_s")
-    controller = Controller(model.load(), source.rigs()[0][1].rig, source.range_hz, drift_hz_per_sqrt_s=drift)
+    controller = Controller(model.load(), source.rigs()[0][1].rig, range_hz, drift_hz_per_sqrt_s=drift)
     history = _retell(source, controller, progress)
     if out is None:
         deque(history, maxlen=0)
         return controller
-    kept = {key: source.state[key] for key in ("config", "first_id") if key in source.state}
+    kept = {key: source.state[key] for key in ("first_id",) if key in source.state}
+    kept["config"] = source.config | {"f_min_hz": range_hz[0], "f_max_hz": range_hz[1]}
     origin = f"{source.path.name}, id {source.state['id']}"
     with replacing(out) as scratch:
         stores.create(scratch, model, kept | {"id": stores.new_store_id(), "replay_of": origin})

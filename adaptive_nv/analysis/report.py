@@ -43,10 +43,10 @@ def write_report(path: Path, store: StoreReader, run: Digest) -> None:
 def _result(store: StoreReader, run: Digest) -> Section:
     numbers = summarise(store, run)
     facts = {
-        "Last estimate": f"{_hz(numbers['frequency_hz'], 7)} ± {_hz(numbers['std_hz'], 2)}",
+        "Last estimate": _with_error(numbers["frequency_hz"], numbers["std_hz"]),
         "Systematic part": _hz(numbers["systematic_hz"], 2),
         "Last status": numbers["status"],
-        "Locked": f"{run.locked_fraction:.1%} of the sensing time",
+        "Sensing time locked": f"{run.locked_fraction:.1%}",
         "Sensitivity": _sensitivity(numbers["sensitivity_hz_sqrt_s"]),
         "Cramér–Rao bound": _sensitivity(run.bound_hz_sqrt_s),
         "Sensing time": f"{store.sensing_time_s:,.1f} s of {run.last['time_s']:,.1f} s",
@@ -104,14 +104,13 @@ def _points(store: StoreReader) -> list[Section]:
     rows = [
         (
             p["tag"],
-            _hz(p["frequency_hz"], 7),
-            _hz(p["std_hz"], 2),
+            _with_error(p["frequency_hz"], p["std_hz"]),
             p["status"],
             f"{p['sensing_time_s']:.3g} s",
         )
         for p in store.measurements()
     ]
-    table = Table(("Tag", "Frequency", "σ", "Status", "Sensing time"), _ends(rows))
+    table = Table(("Tag", "Frequency", "Status", "Sensing time"), _ends(rows))
     return [Section("Point measurements", [table])] if rows else []
 
 
@@ -131,14 +130,14 @@ def _provenance(store: StoreReader, run: Digest) -> Section:
     rows = [
         ("Store", f"{store.path.name}, id {store.state.get('id')}"),
         *([("Replay of", store.state["replay_of"])] if "replay_of" in store.state else []),
-        ("Batches from", f"{_utc(run.first_utc)} to {_utc(float(run.last['utc']))} UTC"),
-        ("Recorded by", f"adaptive-nv {', '.join(sorted(versions))}"),
+        ("Period", f"{_utc(run.first_utc)} to {_utc(float(run.last['utc']))} UTC"),
+        ("Software", f"adaptive-nv {', '.join(sorted(versions))}"),
         *(("Model", f"{model.name}, SHA-256 {model.sha256}") for model in models),
         ("Rig", info.name),
-        ("Its last values", _pairs(asdict(info.rig))),
+        ("Rig values", _pairs(asdict(info.rig))),
         ("Options", _pairs({name: store.config.get(name) for name in options})),
     ]
-    return Section("Provenance", [Table(("", ""), rows)])
+    return Section("Provenance", [Table((), rows)])
 
 
 def _ends(rows: Sequence[Sequence[object]]) -> Sequence[Sequence[object]]:
@@ -153,6 +152,12 @@ def _pairs(values: dict[str, Any]) -> str:
 
 def _hz(value_hz: float, digits: int) -> str:
     return format_quantity(value_hz, "Hz", digits)
+
+
+def _with_error(value_hz: float, std_hz: float) -> str:
+    """In kHz, to the second digit of the error."""
+    decimals = max(0, 4 - math.floor(math.log10(max(std_hz, 1e-3))))
+    return f"{value_hz / 1e3:.{decimals}f} ± {std_hz / 1e3:.{decimals}f} kHz"
 
 
 def _sensitivity(hz_sqrt_s: float | None) -> str:

@@ -2,6 +2,7 @@
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 from scipy.stats import norm
 
 from adaptive_nv.analysis.digest import RESIDUAL_EDGES, Digest
@@ -25,11 +26,20 @@ def plot_trace(run: Digest, transition: int | None) -> Figure:
         field.fill_between(time, low, high, color=BLUE, alpha=0.2, lw=0, label="95% band")
         field.plot(time, middle, color=BLUE, lw=1.2, label="tracked", zorder=3)
         field.errorbar(
-            *(windows.time_s / seconds, (windows.estimate_hz - centre_hz) / 1e3, windows.std_hz / 1e3),
+            *(
+                windows.time_s / seconds,
+                (windows.estimate_hz - centre_hz) / 1e3,
+                windows.statistical_hz / 1e3,
+            ),
             **{"fmt": ".", "ms": 4, "lw": 0.6, "color": ORANGE},
             label=f"independent {format_quantity(run.window_s, 's', 3)} windows, ±1σ",
         )
-        field.set_ylabel(f"f − {format_quantity(centre_hz, 'Hz', 7)} (kHz)")
+        offset = f" {'−' if centre_hz > 0 else '+'} {format_quantity(abs(centre_hz), 'Hz', 7)}"
+        field.set_ylabel(f"f{offset if centre_hz else ''} (kHz)")
+        # The band is far wider just after each lock, and would flatten everything else.
+        reach = 2.5 * max((high - low).median(), np.nan_to_num(windows.statistical_hz.median() / 1e3) * 2)
+        first, last = middle.quantile([0.003, 0.997])
+        field.set_ylim(first - reach / 2 - (last - first) / 10, last + reach / 2 + (last - first) / 10)
         figure.legend(loc="outside upper center", ncols=3, frameon=False)
         scale = (transition or 1) * _NT_PER_HZ
         tesla = field.secondary_yaxis("right", functions=(lambda khz: khz * scale, lambda ut: ut / scale))
@@ -60,7 +70,11 @@ def plot_allan(run: Digest) -> Figure:
         )
     axis.set(xscale="log", yscale="log", xlabel="averaging time (s)", ylabel="Allan deviation (Hz)")
     tesla = axis.secondary_yaxis("right", functions=(lambda hz: hz * _NT_PER_HZ, lambda nt: nt / _NT_PER_HZ))
-    tesla.set_ylabel("nT")
+    tesla.set_ylabel("Allan deviation (nT)")
+    for scale in (axis.xaxis, axis.yaxis, tesla.yaxis):
+        scale.set_major_locator(LogLocator(subs=(1, 2, 5) if len(averaging_s) < 13 else (1,)))
+        scale.set_major_formatter("{x:g}")
+        scale.set_minor_formatter(NullFormatter())
     axis.legend()
     return figure
 
@@ -70,9 +84,7 @@ def plot_residuals(run: Digest) -> Figure:
     counts = run.residual_counts
     histogram.stairs(counts, RESIDUAL_EDGES, fill=True, color=BLUE, alpha=0.5)
     histogram.stairs(counts.sum() * np.diff(norm.cdf(RESIDUAL_EDGES)), RESIDUAL_EDGES, color=ORANGE)
-    histogram.set(
-        xlabel="(photons − predicted) / σ", ylabel="batches", yscale="log", ylim=(0.5, 2 * counts.max())
-    )
+    histogram.set(xlabel="residual (σ)", ylabel="batches", yscale="log", ylim=(0.5, 2 * counts.max()))
     for axis, means, scale, label in (
         (by_z, run.by_z, 1, "predicted ⟨Z⟩"),
         (by_tau, run.by_tau, 1e6, "τ (µs)"),

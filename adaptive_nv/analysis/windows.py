@@ -30,6 +30,7 @@ def window_sums(chunk: Columns, width_s: float) -> pd.DataFrame:
         "by": weight * predicted * observed,
         "systematic": weight * per_hz**2 * chunk["systematic_hz"],
         "batches": np.ones(len(trusted), dtype=np.int64),
+        "upsets": chunk["upset"].astype(np.int64),
         "utc": chunk["utc"],
         "sensing_time_s": chunk["duration_s"],
         "locked_s": chunk["duration_s"] * trusted,
@@ -51,20 +52,22 @@ def whole_windows(chunks: Iterable[Columns], width_s: float) -> Iterator[pd.Data
 
 
 def window_estimates(sums: pd.DataFrame, width_s: float) -> pd.DataFrame:
-    """Each window's frequency and its statistical error; NaN where the run was never locked."""
+    """Each window's frequency, or NaN if it was never locked. One that holds a jump has no single value."""
     brightness = sums.bb + _BRIGHTNESS_STD**-2
     information = (sums.ff - sums.fb**2 / brightness).where(sums.ff > 0)
     locked = sums.locked_s / sums.sensing_time_s
     doubt = np.where(sums.misfit_s > 0.25 * sums.sensing_time_s, "misfit", "ambiguous")
+    statistical_hz, systematic_hz = information**-0.5, sums.systematic / sums.ff
     columns = {
         "time_s": (sums.index + 0.5) * width_s,
         "start_s": sums.index * width_s,
         "end_s": (sums.index + 1) * width_s,
         "utc": sums.utc / sums.batches,
         "estimate_hz": (sums.fy - sums.fb * sums.by / brightness) / information,
-        "std_hz": information**-0.5,
-        "systematic_hz": sums.systematic / sums.ff,
-        "status": np.where(locked >= 0.5, "locked", doubt),
+        "std_hz": np.hypot(statistical_hz, systematic_hz),
+        "statistical_hz": statistical_hz,
+        "systematic_hz": systematic_hz,
+        "status": np.where((locked >= 0.5) & (sums.upsets == 0), "locked", doubt),
         "locked_fraction": locked,
         "batches": sums.batches,
         "sensing_time_s": sums.sensing_time_s,
