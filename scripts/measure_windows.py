@@ -67,10 +67,8 @@ def allan(runs: int) -> None:
         bound = run.bound_hz_sqrt_s or np.nan
         ratios.append({p.averaging_s: p.deviation_hz * p.averaging_s**0.5 / bound for p in run.allan})
     for averaging_s, ratio in pd.DataFrame(ratios).items():
-        low, high = ratio.quantile([0.05, 0.95])
-        print(
-            f"Allan / CRB at {averaging_s:g} s: RMS {(ratio**2).mean() ** 0.5:.2f}, 5-95% {low:.2f}-{high:.2f}"
-        )
+        rms, (low, high) = (ratio**2).mean() ** 0.5, ratio.quantile([0.05, 0.95])
+        print(f"Allan / CRB at {averaging_s:g} s: RMS {rms:.2f}, 5-95% {low:.2f}-{high:.2f}")
 
 
 def windows(name: str, runs: int) -> None:

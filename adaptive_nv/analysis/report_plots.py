@@ -26,12 +26,13 @@ def plot_trace(run: Digest, transition: int | None) -> Figure:
         field.fill_between(time, low, high, color=BLUE, alpha=0.2, lw=0, label="95% band")
         field.plot(time, middle, color=BLUE, lw=1.2, label="tracked", zorder=3)
         field.errorbar(
-            *(
-                windows.time_s / seconds,
-                (windows.estimate_hz - centre_hz) / 1e3,
-                windows.statistical_hz / 1e3,
-            ),
-            **{"fmt": ".", "ms": 4, "lw": 0.6, "color": ORANGE},
+            windows.time_s / seconds,
+            (windows.estimate_hz - centre_hz) / 1e3,
+            windows.statistical_hz / 1e3,
+            fmt=".",
+            lw=0.6,
+            color=ORANGE,
+            zorder=4,
             label=f"independent {format_quantity(run.window_s, 's', 3)} windows, ±1σ",
         )
         offset = f" {'−' if centre_hz > 0 else '+'} {format_quantity(abs(centre_hz), 'Hz', 7)}"

@@ -41,14 +41,14 @@ def test_a_better_model_mends_a_run_and_leaves_its_store(store, tmp_path, capsys
         assert (new.range_hz, new.models()[0][1].name) == ((4e6, 10e6), "better.model")
 
 
-def test_point_measurements_are_worked_out_again(tmp_path):
-    events = [(500, "restart", "", {"around_hz": 3.3e6, "width_hz": 50e3}), point(1000, "pixel", 9e6)]
+def test_point_measurements_and_restarts_are_worked_out_again(tmp_path):
+    events = [point(500, "pixel", 9e6), (500, "restart", "", {"around_hz": 7e6, "width_hz": 50e3})]
     replay(write_store(tmp_path / "run.db", events=events), "whitebox", 5.4e-6, out=tmp_path / "new.db")
     with StoreReader(tmp_path / "new.db") as new:
         (result,) = new.measurements()
     assert (result["tag"], result["frequency_hz"]) == ("pixel", pytest.approx(3.3e6, abs=20e3))
-    std_hz = stored(tmp_path / "new.db")["std_hz"]
-    assert std_hz[500] > 2 * std_hz[499]
+    estimate_hz = stored(tmp_path / "new.db")["estimate_hz"]
+    assert estimate_hz[499:501] == pytest.approx([3.3e6, 7e6], abs=100e3)
 
 
 def test_an_existing_store_is_never_replaced(tmp_path):

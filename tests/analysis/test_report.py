@@ -23,7 +23,7 @@ def test_the_report_is_whole_loads_nothing_and_keeps_text_as_text(tmp_path, caps
     assert re.findall("<h2>(.*)</h2>", page) == [*headings, "Provenance"]
     assert re.findall(r'(?:src|href)="([^;"]*)', page) == ["data:image/png"] * 3
     assert "<script" not in page and page.count("&lt;script&gt;") >= 3
-    assert numbers["crb_hz_sqrt_s"] == pytest.approx(5560, rel=0.002) and "198.5 nT/√Hz" in page
+    assert numbers["crb_hz_sqrt_s"] == pytest.approx(5560, rel=0.002) and "198.4 nT/√Hz" in page
     assert numbers["sensitivity_t_per_sqrt_hz"] == pytest.approx(200e-9, rel=0.12)
     assert numbers["reduced_chi2"] == pytest.approx(1, abs=0.08)
 

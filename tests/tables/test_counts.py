@@ -115,7 +115,8 @@ def test_arrays_give_the_clean_table(tmp_path):
     with h5py.File(tmp_path / "compound.h5", "w") as file:
         file["data"] = FRAME.to_records(index=False)
     FRAME.to_xarray().to_netcdf(tmp_path / "xarray.nc", engine="h5netcdf")
-    assert len(paths := list(tmp_path.iterdir())) == 5
+    paths = list(tmp_path.iterdir())
+    assert len(paths) == 5
     for path in paths:
         assert_clean(read_counts(path))
 

@@ -13,7 +13,7 @@ TAU, FIRST, SECOND, ERROR = (
     np.array([0.8, 0.9, 1.1]),
     np.full(3, 0.02),
 )
-OLD = "#Saved Data from the class pulsed_measurement_logic on 01.01.2024\n#\n#alternating: {}\n#Data:\n#=====\n#{}\n"
+OLD = "#Saved Data from the class pulsed_measurement_logic\n#\n#alternating: {}\n#Data:\n#=====\n#{}\n"
 NEW = (
     "# [General]\n# delimiter='\\t'\n# column_headers='Tau ({});;Signal ();;Signal ()'\n#\n"
     "# [Metadata]\n# {}\n# \n# ---- END HEADER ----\n"
