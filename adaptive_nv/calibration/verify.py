@@ -24,7 +24,8 @@ async def verify_timing(link: RigLink, model: Model, range_hz: tuple[float, floa
     best = model
     for number in range(_MAX_ROUNDS):
         counts += [await link.measure(setting) for setting in timing_settings(model, link.info.rig, number)]
-        best = await asyncio.to_thread(fit_timing, model, link.info.rig, range_hz, counts) or best
+        fitted = await asyncio.to_thread(fit_timing, model, link.info.rig, range_hz, counts)
+        best = fitted or best
         if best.verified and best.phase_std_rad <= _ENOUGH_RAD:
             break
     if not best.verified:

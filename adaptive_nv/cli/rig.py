@@ -99,8 +99,10 @@ def _rack(path: Path, emulate: bool, shift_hz: float, seed: int | None) -> Abstr
 
 
 def _check(opened: Rig, as_json: bool) -> None:
+    from adaptive_nv.hw.rack import RackRig
     from adaptive_nv.hw.selftest import check_rig
 
+    assert isinstance(opened, RackRig)
     with progress("Checking") as advance:
         findings = check_rig(opened, advance)
     for finding in findings:

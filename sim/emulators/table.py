@@ -8,7 +8,7 @@ import numpy as np
 
 from adaptive_nv.hw.config import FaultConfig, Rack
 from adaptive_nv.hw.roles import Clock
-from adaptive_nv.sim.emulators.optics import Glow, Timeline, glow
+from adaptive_nv.sim.emulators.optics import SPIN, Glow, Timeline, glow
 from adaptive_nv.sim.kernels import Floats
 
 _OFF_RESONANCE_HZ = 3.7e6
@@ -47,6 +47,7 @@ class Table(Clock):
         self.batches = self.refocuses = 0
         self._now_s = self._focused_s = self._end_s = 0.0
         self._playing: Played | None = None
+        SPIN.play([0.0], [0j], 0.0)  # compiles the kernels, which would outlast an instrument's time-out
 
     def now_s(self) -> float:
         return self._now_s
