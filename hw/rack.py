@@ -80,7 +80,7 @@ class RackRig(Rig):
             drive_hz=kept.drive_hz,
             transition=spin.transition,
         )
-        return Info(self._name, rig, CALIBRATION_SEQUENCES, longest.first_s)
+        return Info(self._name, rig, CALIBRATION_SEQUENCES, kept.pi_half_s)
 
     def measure(
         self,

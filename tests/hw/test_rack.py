@@ -143,6 +143,17 @@ def test_the_calibration_outlives_the_rig_and_a_bad_one_changes_nothing(tmp_path
         assert (b.rig.info.rig.pi_ref, b.rig.info.pi_half_s) == (kept.rig.pi_ref, 31e-9)
 
 
+def test_values_put_back_from_info_leave_the_file_as_it_was(tmp_path):
+    """As a failed calibration puts them back. Neither length is on the pulser's grid."""
+    with bench(tmp_path, TAGGER, ('"25ns"', '"25.3ns"')) as b:
+        for values in ({}, {"pi_half_s": 30.4e-9}):
+            b.rig.configure(values)
+            info, files = b.rig.info, {path: path.read_bytes() for path in tmp_path.iterdir()}
+            b.rig.configure(TUNED)
+            b.rig.configure({"drive_hz": info.rig.drive_hz, "pi_half_s": info.pi_half_s})
+            assert {path: path.read_bytes() for path in tmp_path.iterdir()} == files
+
+
 def test_a_calibration_for_other_settings_is_not_used(tmp_path, caplog):
     with bench(tmp_path, TAGGER) as b:
         b.rig.configure(TUNED)
