@@ -14,14 +14,14 @@ from adaptive_nv.units import format_quantity
 if TYPE_CHECKING:
     from adaptive_nv.wire.client import Client
 
-Store = Annotated[Path | None, typer.Argument(help="The store whose daemon is meant.")]
+Store = Annotated[str | None, typer.Argument(help="The store whose daemon is meant.")]
 Endpoint = Annotated[
     str | None, typer.Option("--daemon", metavar="ENDPOINT", help="The daemon's control endpoint instead.")
 ]
 Keys = Annotated[Path | None, typer.Option(metavar="FOLDER", help="CURVE keys from `adaptive-nv keygen`.")]
 
 
-def client_for(store: Path | None, endpoint: str | None, keys: Path | None) -> "Client":
+def client_for(store: str | None, endpoint: str | None, keys: Path | None) -> "Client":
     from adaptive_nv.wire.client import Client
     from adaptive_nv.wire.sockets import is_local
 

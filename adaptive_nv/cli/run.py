@@ -1,8 +1,9 @@
 """`adaptive-nv run`."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from functools import partial
 from logging.handlers import QueueHandler, QueueListener
 from pathlib import Path
 from queue import SimpleQueue
@@ -67,13 +68,21 @@ def run(
     options = RunConfig.gather(given, config)
     with ExitStack() as stack:
         stack.enter_context(_logging(options.log_level))
+        companions = []
         if options.dashboard or options.dashboard_port:
             from adaptive_nv.dashboard.process import dashboard_process
 
             url = stack.enter_context(dashboard_process(options.store, options.dashboard_port))
-            stderr.print(f"Dashboard: {url}")
-        result = run_daemon(options)
+            companions.append(partial(_announcing, url))
+        result = run_daemon(options, *companions)
     show(result, options.as_json)
+
+
+@asynccontextmanager
+async def _announcing(url: str, _: object) -> AsyncIterator[None]:
+    """Only a run that has really started gives its dashboard's address."""
+    stderr.print(f"Dashboard: {url}")
+    yield
 
 
 @contextmanager

@@ -24,6 +24,9 @@ def _in(unit: str) -> BeforeValidator:
 
 Hertz = Annotated[float, _in("Hz"), Field(strict=True)]
 Seconds = Annotated[float, _in("s"), Field(strict=True)]
+Level = Annotated[
+    Literal["debug", "info", "warning", "error"], BeforeValidator(lambda name: str(name).lower())
+]
 
 
 class RunConfig(BaseModel):
@@ -34,30 +37,32 @@ class RunConfig(BaseModel):
     store: Path
     rig: str | None = None
     model: str | None = None
-    t2_star_s: Seconds | None = Field(None, gt=0, validation_alias="t2-star")
-    f_min_hz: Hertz | None = Field(None, validation_alias="f-min")
-    f_max_hz: Hertz | None = Field(None, validation_alias="f-max")
-    sensing_time_s: Seconds | None = Field(None, gt=0, validation_alias="sensing-time")
-    target_std_hz: Hertz | None = Field(None, gt=0, validation_alias="target-std")
-    repetitions: int | None = Field(None, gt=0, lt=2**53, strict=True)
-    drift_hz_per_sqrt_s: Hertz | None = Field(None, ge=0, validation_alias="drift")
-    latency_budget_s: Seconds | None = Field(None, gt=0, validation_alias="latency-budget")
-    seed: int | None = Field(None, ge=0, lt=2**63, strict=True)
-    recalibrate_every_s: Seconds | None = Field(None, gt=0, validation_alias="recalibrate-every")
+    t2_star_s: Seconds | None = Field(default=None, gt=0, validation_alias="t2-star")
+    f_min_hz: Hertz | None = Field(default=None, validation_alias="f-min")
+    f_max_hz: Hertz | None = Field(default=None, validation_alias="f-max")
+    sensing_time_s: Seconds | None = Field(default=None, gt=0, validation_alias="sensing-time")
+    target_std_hz: Hertz | None = Field(default=None, gt=0, validation_alias="target-std")
+    repetitions: int | None = Field(default=None, gt=0, lt=2**53, strict=True)
+    drift_hz_per_sqrt_s: Hertz | None = Field(default=None, ge=0, validation_alias="drift")
+    latency_budget_s: Seconds | None = Field(default=None, gt=0, validation_alias="latency-budget")
+    seed: int | None = Field(default=None, ge=0, lt=2**63, strict=True)
+    recalibrate_every_s: Seconds | None = Field(default=None, gt=0, validation_alias="recalibrate-every")
     control: str = ANY_LOOPBACK_PORT
     publish: str = ANY_LOOPBACK_PORT
     keys: Path | None = None
-    keyless_rig: bool = Field(False, validation_alias="keyless-rig")
+    keyless_rig: bool = Field(default=False, validation_alias="keyless-rig")
     paused: bool = False
     dashboard: bool = False
-    dashboard_port: int = Field(0, ge=0, le=65535, validation_alias="dashboard-port")
-    log_level: Literal["debug", "info", "warning", "error"] = Field("info", validation_alias="log-level")
-    as_json: bool = Field(False, validation_alias="json")
+    dashboard_port: int = Field(default=0, ge=0, le=65535, validation_alias="dashboard-port")
+    log_level: Level = Field(default="info", validation_alias="log-level")
+    as_json: bool = Field(default=False, validation_alias="json")
 
     @classmethod
     def gather(cls, given: Mapping[str, Any], file: Path | None = None) -> Self:
         """The options that were given, by field name, on top of those in a TOML file."""
         values = (_read_toml(file) if file else {}) | {k: v for k, v in given.items() if v is not None}
+        if "store" not in values:
+            raise InputError("name the run's file with --store, such as --store run.db")
         try:
             return cls(**values)
         except ValidationError as error:
@@ -93,6 +98,8 @@ def option(name: str) -> str:
 def _read_toml(file: Path) -> dict[str, Any]:
     try:
         table = tomllib.loads(file.read_text("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{file} is not valid TOML in UTF-8: {error}") from None
     names = {spelling: name for name in RunConfig.model_fields for spelling in (name, option(name))}

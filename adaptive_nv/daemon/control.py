@@ -48,7 +48,7 @@ class ControlServer:
         request = Fields()
         try:
             request = unpack(frames[-1], MAX_CONTROL_BYTES)
-            reply = {"result": await self._do(request)}
+            reply: dict[str, Any] = {"result": await self._do(request)}
         except (BadMessage, InputError, RunFault) as error:
             reply = {"error": str(error), "fault": isinstance(error, RunFault)}
         except Exception as error:  # no request may end a run
@@ -60,7 +60,7 @@ class ControlServer:
         daemon, kind = self._daemon, request.text("type")
         if request.get("token") not in (None, self.token):
             raise InputError("that store's daemon has ended, and another now listens on its port")
-        if kind in ("measure", "swap", "pause") and len(self._answering) > MAX_REQUESTS:
+        if kind not in ("status", "ping", "resume", "stop") and len(self._answering) > MAX_REQUESTS:
             raise RunFault(f"the daemon already has {MAX_REQUESTS} requests waiting")
         match kind:
             case "status":
@@ -68,7 +68,8 @@ class ControlServer:
             case "ping":
                 return {"publish": self._publish}
             case "posterior":
-                frequency_hz, density = daemon.controller.posterior()
+                # Milliseconds, which would starve the rig. It only reads, and a picture may span a batch.
+                frequency_hz, density = await asyncio.to_thread(daemon.controller.posterior)
                 return {"frequency_hz": frequency_hz.tolist(), "density": density.tolist()}
             case "measure":
                 return await daemon.measure(_tag(request), **_point_options(request))

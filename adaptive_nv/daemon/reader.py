@@ -126,7 +126,7 @@ class StoreReader:
         duration_s = columns["repetitions"] * (columns["tau_s"] + overhead_s) + dead_s
         columns |= {"pi0": pi0, "pi1": pi1, "pi_ref": pi_ref, "drive_hz": drive_hz, "duration_s": duration_s}
         if self.env_names:
-            readings = [self._unpack(env) if env else {} for env in envs]
+            readings: list[dict[str, float]] = [self._unpack(env) if env else {} for env in envs]
             for name in self.env_names:
                 columns[f"env_{name}"] = np.array([env.get(name, math.nan) for env in readings])
         return columns

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 class Recorder:
     def __init__(
-        self, controller: Controller, writer: StoreWriter, totals: Totals, utc: float, fresh_utc: float
+        self, controller: Controller, writer: StoreWriter, totals: Totals, utc: float | None, fresh_utc: float
     ) -> None:
         self.controller = controller
         self.writer = writer
@@ -106,7 +106,7 @@ class Recorder:
         self.checkpoint()
 
     def checkpoint(self) -> None:
-        self._checkpoint_utc = self.clock.utc
+        self._checkpoint_utc = time.time()
         state = json.dumps(self.controller.checkpoint())
         where = {"last_id": self.totals.last_id, "utc": self.clock.utc}
         self.writer.set(checkpoint={"controller": state, **where}, restart=None)

@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import logging
 import threading
-import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import (
     AbstractAsyncContextManager,
@@ -91,7 +90,7 @@ async def _recording(start: Start, link: RigLink) -> AsyncIterator[Daemon]:
     check_rig(config, link.info)
     with _explaining_a_slow_start():
         controller = build_controller(config, start.model, (start.info or link.info).rig)
-    utc = catch_up(controller, start) or time.time()
+    utc = catch_up(controller, start)
     controller.update_rig(link.info.rig)
     if not store.exists(config.store):
         store.create(config.store, start.stored_model, start.state | {"config": config.to_store()})
@@ -147,7 +146,7 @@ def _record_end(daemon: Daemon, reason: str, *, fault: bool) -> None:
 async def _in_background(work: Coroutine[Any, Any, None], daemon: Daemon) -> AsyncIterator[None]:
     """Endless work. If it fails the daemon stops, and the failure is raised here."""
     task = asyncio.create_task(work)
-    task.add_done_callback(lambda _: task.cancelled() or daemon.stop("an internal fault"))
+    task.add_done_callback(lambda _: None if task.cancelled() else daemon.stop("an internal fault"))
     try:
         yield
     finally:

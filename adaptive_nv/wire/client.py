@@ -72,7 +72,9 @@ class Client:
 
     def swap(self, model: Path | str) -> Result:
         """Go on with the model in this file, keeping the estimate."""
-        if (path := Path(model)).stat().st_size > MAX_CONTROL_BYTES - 4096:
+        if not (path := Path(model)).is_file():
+            raise InputError(f"there is no model file at {path}")
+        if path.stat().st_size > MAX_CONTROL_BYTES - 4096:
             raise InputError(f"{path} is not a model: one holds under {MAX_CONTROL_BYTES >> 20} MB")
         return self._call("swap", name=path.name, data=path.read_bytes())
 

@@ -61,6 +61,13 @@ def test_pause_idles_the_rig_and_the_estimate_ages(path, rig):
         client.status()
 
 
+def test_the_posterior_can_be_drawn_during_a_run(path, rig):
+    with running(config_for(path, rig.endpoint)) as client:
+        until(lambda: (status := client.status()).status == "locked" and status.sensing_time_s > 2)
+        frequency_hz, density = client.posterior()
+    assert abs(frequency_hz[np.argmax(density)] - 3.3e6) < 50e3
+
+
 def test_a_target_precision_stops_the_run(path, rig):
     result = run_daemon(config_for(path, rig.endpoint, target_std_hz=10e3))
     assert result["status"] == "locked" and 9e3 < result["std_hz"] <= 10e3

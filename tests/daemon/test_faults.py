@@ -35,6 +35,15 @@ def test_a_plain_rep_rig_is_measured_and_every_batch_stored(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["run.db"]
 
 
+def test_a_seed_and_a_seeded_rig_repeat_a_run_exactly(tmp_path):
+    results = []
+    for name in ("first.db", "second.db"):
+        with PlainRig() as rig:
+            results.append(run_daemon(config_for(tmp_path / name, rig.endpoint, sensing_time_s=0.5)))
+    assert results[0] == results[1]
+    assert stored(tmp_path / name)["time_s"][-1] == pytest.approx(rig.time_s)
+
+
 def test_a_rig_that_drops_repeats_garbles_and_refuses(tmp_path):
     rng, spoiled, held = random.Random(3), set(), []
 
