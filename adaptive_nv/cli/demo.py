@@ -2,7 +2,6 @@
 
 import secrets
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any
@@ -27,7 +26,9 @@ def demo(
         quantity("s", "How long to sense. [default: 10s; 2min with --dashboard]", "--sensing-time"),
     ] = None,
     dashboard: Annotated[bool, Option("--dashboard", help="Serve a live page on loopback.")] = False,
-    dashboard_port: Annotated[int, Option(min=0, max=65535, help="Its port; 0 takes a free one.")] = 0,
+    dashboard_port: Annotated[
+        int | None, Option(min=0, max=65535, help="Its port. [default: a free one]")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Find the frequency of a simulated, imperfect spin. Needs no hardware."""
@@ -36,17 +37,18 @@ def demo(
     from adaptive_nv.studies.demo import hidden_frequency_hz, run_graybox, run_whitebox
 
     seed = secrets.randbelow(10**6) if seed is None else seed
+    dashboard = dashboard or dashboard_port is not None
     if sensing_time_s is None:
         sensing_time_s = _SENSING_WITH_DASHBOARD_S if dashboard else _SENSING_S
-    stderr.print("Starting a simulated rig and the daemon. The very first start also compiles the kernels.")
+    stderr.print("Starting a simulated rig and the daemon; the first time, compiling takes up to a minute.")
     watched = stderr.is_terminal and not as_json
-    views = [partial(live_view, console=stderr, true_hz=hidden_frequency_hz(seed))] if watched else []
     with ExitStack() as stack:
         store = Path(stack.enter_context(TemporaryDirectory(prefix="adaptive-nv-"))) / "demo.db"
         if dashboard:
-            url = stack.enter_context(dashboard_process(store, dashboard_port))
+            url = stack.enter_context(dashboard_process(store, dashboard_port or 0))
             stderr.print(f"Dashboard: {url}\nCtrl-C ends the demo early.")
-        # When nobody watches, the rig's clock is simulated: that is quicker, and repeats exactly.
+        views = [stack.enter_context(live_view(stderr, hidden_frequency_hz(seed)))] if watched else []
+        # When nobody watches, the rig's clock is simulated, which is quicker.
         result, rig = run_graybox(store, seed, watched or dashboard, *views, sensing_time_s=sensing_time_s)
     whitebox = run_whitebox(seed, result["sensing_time_s"])
     result |= {"true_frequency_hz": rig["true_frequency_hz"], "seed": seed, "whitebox": whitebox._asdict()}
@@ -75,6 +77,8 @@ def _show(result: dict[str, Any]) -> None:
     stdout.print(table)
     stdout.print(
         "\nThe graybox has learned this rig's pulses and nuclear lines. Eq. 1, the textbook"
-        "\nfringe, had the true T2* and as long on the same spin."
-        f"\nSeed {result['seed']}. Next: try --dashboard, or follow docs/tutorial.md."
+        "\nfringe, was given the true T2* and the same time on the same spin."
     )
+    if (whitebox := result["whitebox"])["status"] == "misfit":
+        stdout.print(f"It fits so badly that it is flagged: {whitebox['reason']}.")
+    stdout.print(f"\nSeed {result['seed']}. Next: try --dashboard, or follow docs/tutorial.md.")

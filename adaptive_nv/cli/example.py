@@ -1,6 +1,5 @@
 """`adaptive-nv example`."""
 
-from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
 
@@ -10,8 +9,9 @@ from adaptive_nv.cli.options import AsJson
 from adaptive_nv.cli.output import print_json, stdout
 from adaptive_nv.errors import InputError
 from adaptive_nv.files import replacing
+from adaptive_nv.hw.config import EXAMPLES
 
-_RACKS = {Path(file.name).stem: file for file in (files("adaptive_nv.hw") / "rigs").iterdir()}
+_RACKS = {file.stem: file for file in EXAMPLES.glob("*.toml")}
 _NAMES = ", ".join(sorted(_RACKS))
 
 

@@ -1,42 +1,49 @@
 """A live view of a daemon in the terminal."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 import numpy as np
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.panel import Panel
 from rich.progress_bar import ProgressBar
+from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
 from adaptive_nv.daemon.core import Daemon
+from adaptive_nv.daemon.service import Companion
 from adaptive_nv.models.base import Floats
 from adaptive_nv.units import format_quantity
 
 TONES = {"locked": "green", "ambiguous": "yellow", "misfit": "red"}
 _FRAME_S = 0.1
-_WIDEST, _ROWS = 78, 6
+_WIDEST, _ROWS = 80, 6
 _BLOCKS = np.array(list(" ▁▂▃▄▅▆▇█"))
 
 
-@asynccontextmanager
-async def live_view(daemon: Daemon, console: Console, true_hz: float) -> AsyncIterator[None]:
-    """A daemon's companion. The frames are made on its loop, and drawn by a thread."""
+@contextmanager
+def live_view(console: Console, true_hz: float) -> Iterator[Companion]:
+    """A spinner, until a daemon takes the companion. Frames are made on its loop, and drawn by a thread."""
 
-    async def follow(live: Live) -> None:
+    async def follow(daemon: Daemon) -> None:
         while True:
             live.update(_frame(daemon, max(min(console.width, _WIDEST), 20), true_hz))
             await asyncio.sleep(_FRAME_S)
 
-    with Live(console=console, transient=True, refresh_per_second=1 / _FRAME_S) as live:
-        task = asyncio.create_task(follow(live))
+    @asynccontextmanager
+    async def companion(daemon: Daemon) -> AsyncIterator[None]:
+        task = asyncio.create_task(follow(daemon))
         try:
             yield
         finally:
             task.cancel()
+
+    spinner = Spinner("dots", "starting")
+    with Live(spinner, console=console, transient=True, refresh_per_second=1 / _FRAME_S) as live:
+        yield companion
 
 
 def _frame(daemon: Daemon, width: int, true_hz: float) -> RenderableType:
@@ -44,9 +51,9 @@ def _frame(daemon: Daemon, width: int, true_hz: float) -> RenderableType:
     tone = TONES[estimate.status]
     value, std = format_quantity(estimate.frequency_hz, "Hz", 7), format_quantity(estimate.std_hz, "Hz", 3)
     facts = Table.grid(padding=(0, 2))
-    facts.add_column(style="dim")
+    facts.add_column(style="dim", min_width=10)
     facts.add_row("estimate", Text(f"{value} ± {std}", "bold"))
-    facts.add_row("status", Text.assemble((estimate.status, tone), f": {estimate.reason}", no_wrap=True))
+    facts.add_row(Text(estimate.status, f"not dim {tone}"), Text(estimate.reason, no_wrap=True))
     if daemon.recent:
         setting, photons = daemon.recent[-1].counts[:2]
         played = f"τ = {setting.tau_s * 1e6:5.3f} µs, φ = {np.degrees(setting.phi_rad) % 360:3.0f}°"

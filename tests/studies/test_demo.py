@@ -23,22 +23,17 @@ def test_it_locks_on_the_truth_where_the_textbook_model_is_wrong():
     assert result["std_hz"] <= 20e3 and error_hz <= 4 * result["std_hz"]
     assert abs(result["whitebox"]["frequency_hz"] - result["true_frequency_hz"]) > error_hz
 
-    # The same seed gives the same run, here as a table.
-    table = cli("demo", "--seed", 5).stdout
-    assert f"in {result['batches']} batches" in table
+    # The same seed hides the same frequency, here in a table.
+    table = cli("demo", "--seed", 5, "--sensing-time", "3s").stdout
+    assert f"{result['true_frequency_hz'] / 1e6:.6f} MHz" in table
     assert re.search(r"truth .*\n.*graybox .* locked.*\n.*Eq\. 1 ", table)
 
 
 def test_the_terminal_view_draws_the_run(tmp_path):
     with (tmp_path / "screen").open("w", encoding="utf-8") as screen:
         console = Console(file=screen, force_terminal=True, width=60, _environ={"TERM": "xterm"})
-        run_graybox(
-            tmp_path / "run.db",
-            1,
-            True,
-            lambda daemon: live_view(daemon, console, hidden_frequency_hz(1)),
-            sensing_time_s=2.0,
-        )
+        with live_view(console, hidden_frequency_hz(1)) as view:
+            run_graybox(tmp_path / "run.db", 1, True, view, sensing_time_s=2.0)
     drawn = (tmp_path / "screen").read_text(encoding="utf-8")
     assert all(part in drawn for part in ("█", "▲", "locked", "photons"))
 

@@ -1,0 +1,78 @@
+"""Follows docs/tutorial.md in an empty folder: every `sh` block is run, and every `python` block saved."""
+
+import re
+import shlex
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+
+from adaptive_nv import Client
+from adaptive_nv.units import parse_quantity
+from tests.support.daemons import until
+
+TEXT = (Path(__file__).parents[2] / "docs/tutorial.md").read_text(encoding="utf-8")
+PROGRAMS = {"adaptive-nv": [sys.executable, "-m", "adaptive_nv"], "python": [sys.executable]}
+
+
+class Terminals(ExitStack):
+    """A user's terminals. A new rig replaces the last, as the text tells the user to do."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder, self.rig, self.shift_hz, self.locks = folder, None, 0.0, 0
+
+    def type(self, line):
+        program, *words = shlex.split(line, comments=True)
+        options = dict(pairwise(words))
+        command = PROGRAMS[program] + words
+        if not line.endswith("# leave this running"):
+            done = subprocess.run(command, cwd=self.folder, capture_output=True, encoding="utf-8")
+            assert done.returncode == 0, f"{line}\n{done.stderr}"
+            assert "--out" not in options or (self.folder / options["--out"]).stat().st_size
+            if words[0] == "run":
+                self.check_lock(done.stdout, tolerance_hz=300e3 if "first.db" in words else 30e3)
+        elif words[0] == "rig":
+            if self.rig:
+                self.rig.terminate()
+                self.rig.wait()
+            self.rig, self.shift_hz = self.start(command), parse_quantity(options.get("--shift", 0), "Hz")
+            assert self.rig.stdout.readline().startswith("Serving"), line
+        else:
+            daemon = self.start(command)
+            with Client(self.folder / options["--store"]) as client:
+                until(lambda: daemon.poll() is not None or client.status().status == "locked")
+
+    def start(self, command):
+        process = subprocess.Popen(command, cwd=self.folder, stdout=subprocess.PIPE, encoding="utf-8")
+        self.enter_context(process)
+        self.callback(process.kill)
+        return process
+
+    def check_lock(self, output, tolerance_hz):
+        frequency, status = re.match(r"(.+) ± .+  (\w+):", output).groups()
+        assert status == "locked", output
+        assert parse_quantity(frequency, "Hz") == pytest.approx(self.shift_hz, abs=tolerance_hz)
+        self.locks += 1
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@pytest.mark.timeout(1800)
+def test_the_tutorial_works_as_written(tmp_path):
+    text = TEXT.replace("127.0.0.1:5555", f"127.0.0.1:{free_port()}")
+    with Terminals(tmp_path) as terminals:
+        for name, kind, block in re.findall(r"(?:`(\w+\.py)`:\n\n)?```(\w+)\n(.*?)```", text, re.DOTALL):
+            if kind == "python":
+                (tmp_path / name).write_text(block, encoding="utf-8")
+            elif kind == "sh":
+                for line in block.splitlines():
+                    terminals.type(line)
+    assert terminals.locks == 3
