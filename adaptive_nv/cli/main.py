@@ -9,7 +9,7 @@ import typer
 from adaptive_nv.errors import InputError, RunFault
 
 COMMANDS = (
-    *("demo", "rig", "calibrate", "collect", "train", "fit", "estimate"),
+    *("demo", "example", "rig", "calibrate", "collect", "train", "fit", "estimate"),
     *("run", "status", "pause", "resume", "stop", "swap", "keygen"),
     *("export", "report", "replay", "study", "bench"),
 )
