@@ -1,16 +1,20 @@
 """`adaptive-nv train`."""
 
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from adaptive_nv.cli.columns import ColumnMap
 from adaptive_nv.cli.options import AsJson
-from adaptive_nv.cli.output import print_json, progress, stdout
+from adaptive_nv.cli.output import print_json, progress, stderr, stdout
 from adaptive_nv.errors import InputError
 from adaptive_nv.files import check_output
+
+if TYPE_CHECKING:
+    from adaptive_nv.training.result import Training
 
 
 class Preset(StrEnum):
@@ -22,27 +26,51 @@ def train(
     table: Annotated[Path, typer.Argument(help="Counts with frequency_hz, as `collect` writes them.")],
     out: Annotated[Path, typer.Option(help="The model file to write.")],
     preset: Annotated[Preset, typer.Option(help="Our graybox, or the paper's network.")] = Preset.DEFAULT,
-    steps: Annotated[int | None, typer.Option(min=1, help="Steps of Adam for the network.")] = None,
+    steps: Annotated[
+        int | None, typer.Option(min=0, help="Steps of Adam. [default: up to 2000; 4000 for the paper's]")
+    ] = None,
     start: Annotated[Path | None, typer.Option("--from", help="Adapt this model to the table.")] = None,
+    report: Annotated[Path | None, typer.Option(help="The HTML report. [default: OUT.html]")] = None,
     column: ColumnMap = None,
     as_json: AsJson = False,
 ) -> None:
-    """Fit a graybox to a table of counts."""
+    """Fit a graybox to a table of counts, and report how good it is."""
     from adaptive_nv.models.file import load_model, save_model
     from adaptive_nv.tables.counts import read_counts
-    from adaptive_nv.training import train as training
 
     if start and preset is Preset.PAPER:
         raise InputError("--from goes with the default preset, which can start from a model of any kind")
     check_output(out, table)
+    report = report or out.with_name(f"{out.name}.html")
+    check_output(report, table, *filter(None, [start]))
+    if report.resolve() == out.resolve():
+        raise InputError(f"--out and --report cannot both be {out}")
     counts, old = read_counts(table, column, labelled=True), load_model(start) if start else None
+    from adaptive_nv.training.report import write_report
+    from adaptive_nv.training.train import train as train_default
+    from adaptive_nv.training.train import train_paper
+
+    trainer = train_paper if preset is Preset.PAPER else partial(train_default, start=old)
     with progress("Training") as advance:
-        if preset is Preset.PAPER:
-            result = training.train_paper(counts, steps=steps, progress=advance)
-        else:
-            result = training.train(counts, steps=steps, start=old, progress=advance)
-    save_model(result.model, out)
+        try:
+            training = trainer(counts, progress=advance, **({} if steps is None else {"steps": steps}))
+        except InputError as error:
+            raise InputError(f"cannot train on {table}: {error}") from None
+    save_model(training.model, out)
+    write_report(training, report, f"Training of {out.name} on {table.name}")
     if as_json:
-        print_json({"out": str(out), "held_out_rms": result.held_out_rms})
+        print_json({"out": str(out), "report": str(report)} | training.summary())
     else:
-        stdout.print(f"Wrote {out}. {result.held_out_rms}")
+        stdout.print(_describe(training))
+    stderr.print(f"Wrote {out} and {report}.")
+
+
+def _describe(training: "Training") -> str:
+    from adaptive_nv.training.report import MODEL_NAMES, facts, warnings
+
+    lines = [f"{label:<22} {text}" for label, text in facts(training).items()]
+    lines += ["", "RMS residual of ⟨Z⟩ at held-out frequencies"]
+    lines += [f"  {MODEL_NAMES[name]:<20} {rms:.4f}" for name, rms in training.held_out_rms.items()]
+    lines += ["", "Bad sweeps, set aside"] if training.faults else []
+    lines += [f"  {bad.sweep}: {bad.reason}" for bad in training.bad_sweeps]
+    return "\n".join(lines + [f"\n{note}" for note in warnings(training)])

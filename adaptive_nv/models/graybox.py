@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from numpy.typing import ArrayLike, NDArray
-from scipy.interpolate import RegularGridInterpolator
 
 from adaptive_nv.models.base import EnvArrays, EnvInput, Floats, Model
 
@@ -72,10 +71,8 @@ class Graybox(Model):
             raise ValueError("a trained range is empty")
         if min(self.noise_z, self.offset_std_hz, self.contrast_std, self.level_std) < 0:
             raise ValueError("an uncertainty is negative")
-        if self.modes.ndim != 3:
+        if self.modes.ndim != 3 or min(self.modes.shape[:2]) < 2:
             raise ValueError("the error modes have the wrong shape")
-        axes = [np.linspace(*ranges[axis], self.modes.shape[axis]) for axis in (0, 1)]
-        self._modes = RegularGridInterpolator(axes, self.modes.astype(float))
         self._run = Runner(self.tflite, len(self.env_inputs))
         if not np.isfinite(self.coefficients(self.tau_range_s, 0.0, self.frequency_range_hz)).all():
             raise ValueError("model.tflite gives numbers that are not finite")
@@ -98,6 +95,14 @@ class Graybox(Model):
         return c, a, b
 
     def error_modes(self, tau_s: ArrayLike, frequency_hz: ArrayLike) -> Floats:
-        tau_s, frequency_hz = np.broadcast_arrays(tau_s, frequency_hz)
-        inside = [np.clip(tau_s, *self.tau_range_s), np.clip(frequency_hz, *self.frequency_range_hz)]
-        return self._modes(np.stack(inside, axis=-1)).reshape(*tau_s.shape, self.modes.shape[-1])
+        i, u = _cell(tau_s, self.tau_range_s, self.modes.shape[0])
+        j, v = _cell(frequency_hz, self.frequency_range_hz, self.modes.shape[1])
+        below, above = ((1 - v) * self.modes[row, j] + v * self.modes[row, j + 1] for row in (i, i + 1))
+        return (1 - u) * below + u * above
+
+
+def _cell(values: ArrayLike, span: tuple[float, float], nodes: int) -> tuple[NDArray[np.intp], Floats]:
+    """The node below each value on an even grid, and how far the value lies towards the next."""
+    place = np.asarray(np.interp(np.asarray(values, float), span, (0, nodes - 1)))
+    below = np.minimum(place.astype(np.intp), nodes - 2)
+    return below, (place - below)[..., None]

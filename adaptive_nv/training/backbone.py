@@ -1,6 +1,7 @@
 """The physical backbone: its value and its derivatives."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from adaptive_nv.training import layout as at
 from adaptive_nv.training.layout import Layout, features
 from adaptive_nv.training.physics import (
     PULSE_PARAMETERS,
+    SHARED_PARAMETERS,
     Phasor,
     Physics,
     Precession,
@@ -23,7 +25,7 @@ from adaptive_nv.training.physics import (
 )
 from adaptive_nv.training.rows import Indices, Points
 
-_STEP = 1e-7
+_STEP, _SINGLE_STEP = 1e-7, 2e-4  # of finite differences, in double and in single precision
 
 
 @dataclass(frozen=True)
@@ -50,13 +52,14 @@ class Backbone:
     def level_and_fringe(self, xp: Any, points: Points) -> tuple[Any, Phasor]:
         physics, corrections = self.physics, self._corrections(xp, *features(xp, self.layout.domain, points))
         pulsed = pulses(xp, physics, self.sign, points)
-        fringe = self._line_fringes(pulsed, precession(xp, physics, points), corrections)
-        weight = constant(xp, physics["weight"][None, :])
-        level, re, im = (xp.sum(part * weight, axis=1) for part in (pulsed.level, fringe.re, fringe.im))
-        return level + corrections[:, at.LEVEL], Phasor(re, im)
+        fringe = _fringes(pulsed, precession(xp, physics, points), *self._factors(corrections))
+        weight = constant(xp, physics["weight"][:, None])
+        level, re, im = (xp.sum(part * weight, axis=0) for part in (pulsed.level, fringe.re, fringe.im))
+        return level + corrections[at.LEVEL], Phasor(re, im)
 
     def carrier(self, points: Points) -> Phasor:
-        return self._carrier(self.physics, points)
+        cycles = points.frequency_mhz * (points.tau_us + self["delay_us"])
+        return turn(np, 2 * math.pi * cycles + self.sign * points.phi_rad)
 
     def wave(self, points: Points) -> NDArray[np.complex128]:
         """Fringe × carrier: its real part adds to ⟨Z⟩."""
@@ -69,74 +72,94 @@ class Backbone:
 
     def jacobian(self, points: Points, free: Indices) -> tuple[Floats, Floats]:
         """⟨Z⟩'s derivatives by the `free` parameters (in rising order), and by the frequency in MHz."""
-        physics, size = self.physics, self.layout.physics_size
+        size, weight = self.layout.physics_size, self["weight"][self.lines, None]
         slow, polynomials = features(np, self.layout.domain, points)
-        corrections = self._corrections(np, slow, polynomials)
-        pulsed, precessed = pulses(np, physics, self.sign, points), precession(np, physics, points)
-        carrier = self._carrier(physics, points, column=True)
-
-        def by_line(changed: Physics, name: str = "") -> Floats:
-            moves_pulses = name in PULSE_PARAMETERS
-            now = pulses(np, changed, self.sign, points) if moves_pulses or name == "line_mhz" else pulsed
-            then = precessed if moves_pulses or not name else precession(np, changed, points)
-            wave = self._carrier(changed, points, column=True) if name == "delay_us" else carrier
-            fringe = self._line_fringes(now, then, corrections)
-            return now.level + fringe.re * wave.re - fringe.im * wave.im
-
-        def slope(name: str, direction: Any) -> Floats:
-            moved = by_line({**physics, name: physics[name] + _STEP * direction}, name)
-            return (moved - unmoved) * (physics["weight"] / _STEP)
-
-        unmoved = by_line(physics)
-        by_offset = slope("line_mhz", 1.0)
-        columns = np.zeros((len(points.tau_us), size))
+        factors = self._factors(self._corrections(np, slow, polynomials))
+        slopes = _Slopes(self.physics, self.sign, points, self.carrier(points), *factors)
+        by_offset = weight * slopes.by("line_mhz", 1.0)
+        physical = np.zeros((size, len(points.tau_us)))
         for name, where in self.layout.slices.items():
             if name in ("weight", "line_mhz"):
-                columns[:, where.start + self.lines] = unmoved if name == "weight" else by_offset
+                physical[where.start + self.lines] = slopes.lines if name == "weight" else by_offset
                 continue
             for index, direction in enumerate(np.eye(where.stop - where.start), where.start):
                 if index in free:
-                    columns[:, index] = slope(name, direction).sum(axis=1)
+                    physical[index] = (weight * slopes.by(name, direction)).sum(axis=0)
         which, feature, order = self.layout.terms[free[free >= size] - size].T
-        carriers = self._carriers(pulsed, precessed, carrier)
-        linear = carriers.T[which] * slow.T[feature] * polynomials.T[order]
-        return np.vstack([columns.T[free[free < size]], linear]).T, by_offset.sum(axis=1)
-
-    def _carrier(self, physics: Physics, points: Points, column: bool = False) -> Phasor:
-        cycles = points.frequency_mhz * (points.tau_us + physics["delay_us"])
-        angle_rad = 2 * math.pi * cycles + self.sign * points.phi_rad
-        return turn(np, angle_rad[:, None] if column else angle_rad)
+        linear = self._carriers(slopes)[which] * slow[feature] * polynomials[order]
+        return np.vstack([physical[free[free < size]], linear]).T, by_offset.sum(axis=0)
 
     def _corrections(self, xp: Any, slow: Any, polynomials: Any) -> Any:
-        """What multiplies each carrier: (points, 7 + the lines' real parts + their imaginary parts)."""
+        """What multiplies each carrier: (the shared ones + the lines' real + imaginary parts, points)."""
         lines = at.FIRST_LINE + 2 * self.lines
         kept = np.concatenate([np.arange(at.FIRST_LINE), lines, lines + 1])
         tensor = self.layout.correction_tensor(self.values)[:, :, kept]
-        total = xp.matmul(polynomials, constant(xp, tensor[0]))
+        total = xp.matmul(constant(xp, tensor[0].T), polynomials)
         for order in np.flatnonzero(tensor[1:].any(axis=(0, 2))).tolist():
-            part = xp.matmul(slow[:, 1:], constant(xp, tensor[1:, order]))
-            total = total + part * polynomials[:, order : order + 1]
+            total = total + xp.matmul(constant(xp, tensor[1:, order].T), slow[1:]) * polynomials[order]
         return total
 
-    def _line_fringes(self, pulsed: Pulses, precessed: Precession, corrections: Any) -> Phasor:
+    def _factors(self, corrections: Any) -> tuple[Phasor, Phasor]:
+        """What scales each line's fringe, and what is added to it."""
+
         def pair(first: int, width: int = 1) -> Phasor:
-            return Phasor(
-                corrections[:, first : first + width], corrections[:, first + width : first + 2 * width]
-            )
+            return Phasor(corrections[first : first + width], corrections[first + width : first + 2 * width])
 
-        added = pair(at.BARE) + pair(at.FIRST_LINE, len(self.lines))
-        scaled = pulsed.fringe * (pair(at.WHOLE) + Phasor(1.0, 0.0))
-        return precessed.beat * (scaled + added) + precessed.quadrature * pair(at.QUADRATURE)
+        return pair(at.WHOLE) + Phasor(1.0, 0.0), pair(at.BARE) + pair(at.FIRST_LINE, len(self.lines))
 
-    def _carriers(self, pulsed: Pulses, precessed: Precession, carrier: Phasor) -> Floats:
-        """⟨Z⟩'s derivative by what multiplies each carrier: (points, carriers)."""
-        weighted = carrier * self["weight"][self.lines]
-        bare = precessed.beat * weighted
-        columns = np.zeros((at.CARRIERS, len(carrier.re))).T
-        columns[:, at.LEVEL] = 1.0
-        sums = {at.WHOLE: bare * pulsed.fringe, at.BARE: bare, at.QUADRATURE: precessed.quadrature * weighted}
-        for first, fringe in sums.items():
-            columns[:, first], columns[:, first + 1] = fringe.re.sum(axis=1), -fringe.im.sum(axis=1)
+    def _carriers(self, slopes: "_Slopes") -> Floats:
+        """⟨Z⟩'s derivative by what multiplies each carrier: (carriers, points)."""
+        weighted = slopes.carrier * self["weight"][self.lines, None]
+        bare = slopes.precessed.beat * weighted
+        whole = _fringes(slopes.pulsed, slopes.precessed, weighted, Phasor(0.0, 0.0))
+        rows = np.zeros((at.CARRIERS, len(slopes.carrier.re)))
+        rows[at.LEVEL] = 1.0
+        for first, fringe in ((at.WHOLE, whole), (at.BARE, bare)):
+            rows[first], rows[first + 1] = fringe.re.sum(axis=0), -fringe.im.sum(axis=0)
         lines = at.FIRST_LINE + 2 * self.lines
-        columns[:, lines], columns[:, lines + 1] = bare.re, -bare.im
-        return columns
+        rows[lines], rows[lines + 1] = bare.re, -bare.im
+        return rows
+
+
+def _fringes(pulsed: Pulses, precessed: Precession, scale: Phasor, added: Phasor) -> Phasor:
+    return precessed.beat * (pulsed.fringe * scale + added) + precessed.quadrature * (pulsed.skew * scale)
+
+
+class _Slopes:
+    """Each line's ⟨Z⟩ and its finite differences. The pulses, which cost most, go in single precision."""
+
+    def __init__(
+        self, physics: Physics, sign: int, points: Points, carrier: Phasor, scale: Phasor, added: Phasor
+    ) -> None:
+        self.physics, self.sign, self.points, self.carrier = physics, sign, points, carrier
+        self._single = Points(*(column.astype(np.float32) for column in points))
+        self.pulsed, self.precessed = pulses(np, physics, sign, self._single), precession(np, physics, points)
+        scale, added = scale * carrier, added * carrier
+        self._per_pulses = [(part * scale).single() for part in self.precessed]
+        self._per_precession = [self.pulsed.fringe * scale + added, self.pulsed.skew * scale]
+        self._pulses_part = self._by_pulses(self.pulsed)
+        self._precession_part = _real_product(self._per_precession, self.precessed)
+        self._across = -_fringes(self.pulsed, self.precessed, scale, added).im
+        self.lines = self.pulsed.level + self._precession_part
+
+    def by(self, name: str, direction: Any) -> Floats:
+        def moved(step: float) -> Physics:
+            return {**self.physics, name: self.physics[name] + step * direction}
+
+        slope = np.zeros(1)
+        if name in PULSE_PARAMETERS + SHARED_PARAMETERS:
+            pulsed = pulses(np, moved(_SINGLE_STEP), self.sign, self._single)
+            slope = (self._by_pulses(pulsed) - self._pulses_part) / _SINGLE_STEP
+        if name not in PULSE_PARAMETERS:
+            part = _real_product(self._per_precession, precession(np, moved(_STEP), self.points))
+            slope = slope + (part - self._precession_part) / _STEP
+        if name == "delay_us":
+            slope = slope + self._across * (2 * math.pi * self.points.frequency_mhz)
+        return slope
+
+    def _by_pulses(self, pulsed: Pulses) -> Floats:
+        return pulsed.level + _real_product(self._per_pulses, pulsed[1:])
+
+
+def _real_product(first: Sequence[Phasor], second: Sequence[Phasor]) -> Any:
+    return sum(a.re * b.re - a.im * b.im for a, b in zip(first, second, strict=True))

@@ -26,7 +26,7 @@ def descend(
     network: Any, loss: Callable[..., Any], columns: Sequence[Floats], steps: int, batch: int, rate: float
 ) -> Iterator[int]:
     """Minimise `loss` of a batch of each column, yielding now and then the number of steps done."""
-    optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(rate, steps, alpha=0.02))
+    optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(rate, max(steps, 1), alpha=0.02))
     optimizer.build(network.trainable_variables)
     tensors, random = [tf.constant(column, tf.float32) for column in columns], np.random.default_rng(0)
 

@@ -8,21 +8,21 @@ import numpy as np
 import tensorflow as tf
 
 from adaptive_nv.models.graybox import BATCH, Runner
-from adaptive_nv.training.rows import Points
+from adaptive_nv.training.rows import Points, Rows
 
 
-def export(coefficients: Callable[[Points], tuple[Any, Any, Any]], probe: Points) -> tuple[bytes, float]:
-    """The .tflite, and the most by which LiteRT differs from Keras at the `probe` points."""
+def export(coefficients: Callable[[Points], tuple[Any, Any, Any]], rows: Rows) -> tuple[bytes, float]:
+    """The .tflite, and the most by which LiteRT differs from Keras at a sample of the rows."""
 
     def run(matrix: Any) -> Any:
         return keras.ops.stack(list(coefficients(Points.from_matrix(matrix))), axis=1)
 
-    inputs = probe.matrix()
+    inputs = rows.at_most(4096).points.matrix()
     # With a free batch size the converter fails on any product with a parameter that is zero.
     signature = tf.TensorSpec((BATCH, inputs.shape[1]), tf.float32, name="points")
     graph = tf.function(run, autograph=False).get_concrete_function(signature)
     converter = tf.lite.TFLiteConverter.from_concrete_functions([graph], tf.Module())
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
     tflite = bytes(converter.convert())
-    difference = Runner(tflite, probe.env.shape[1])(inputs) - np.asarray(run(tf.constant(inputs)))
+    difference = Runner(tflite, rows.env.shape[1])(inputs) - np.asarray(run(tf.constant(inputs)))
     return tflite, float(np.abs(difference).max())

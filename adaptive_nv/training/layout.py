@@ -15,7 +15,7 @@ from adaptive_nv.training.rows import Domain, Points
 
 MAX_LINES, F_ORDERS, _TAU_ORDERS = 8, 9, 8
 # Carriers: the level, then the real and imaginary parts of each fringe.
-LEVEL, WHOLE, BARE, QUADRATURE, FIRST_LINE = 0, 1, 3, 5, 7
+LEVEL, WHOLE, BARE, FIRST_LINE = 0, 1, 3, 5
 CARRIERS = FIRST_LINE + 2 * MAX_LINES
 
 _RING_DOWN_US = (0.008, 0.03, 0.12)
@@ -25,10 +25,11 @@ _ENV = _EARLY + len(_RING_DOWN_US)
 _FINE = ([0], [1], [2], [3, 4], [5, 6, 7, 8])
 _COARSE = ([0], [1, 2], [3, 4])
 _CORRECTION_STD = 0.02
+_FINE_PHYSICS = ("angle_per_mhz", "angle_step", "spectrum", "tilt", "delay_per_env", "phase_per_env")
 
 
 def features(xp: Any, domain: Domain, points: Points) -> tuple[Any, Any]:
-    """The features of τ, φ and χ, and the polynomials in f. Both stop changing outside the domain."""
+    """The features of τ, φ and χ, and the polynomials in f, each a row. Outside the domain they stay put."""
     (tau_low, tau_high), f_low = map(float, domain.tau_us), float(domain.frequency_mhz[0])
     tau_us = xp.clip(points.tau_us, tau_low, tau_high)
     columns = [tau_us * 0.0 + 1.0]
@@ -40,7 +41,7 @@ def features(xp: Any, domain: Domain, points: Points) -> tuple[Any, Any]:
         env = points.env[:, index]
         columns += [env, env * env, env * tau_us / tau_high]
     scaled_f = xp.clip((points.frequency_mhz - f_low) * (2 / float(domain.span_mhz)) - 1, -1.0, 1.0)
-    return xp.stack(columns, axis=1), xp.stack(_chebyshev(scaled_f, F_ORDERS), axis=1)
+    return xp.stack(columns), xp.stack(_chebyshev(scaled_f, F_ORDERS))
 
 
 def _chebyshev(x: Any, count: int) -> list[Any]:
@@ -68,13 +69,16 @@ class Layout:
         sizes = [1] * self.physics_size + [len(block) for block in blocks]
         self.block = np.repeat(np.arange(len(sizes)), sizes)
         self.is_correction = np.arange(len(self.block)) >= self.physics_size
+        """The parameters that stay at zero unless the data demand them."""
         carrier, feature, _ = self.terms.T
         self.line = np.concatenate([np.full(self.physics_size, -1), (carrier - FIRST_LINE) // 2])
         """The nuclear line that a parameter belongs to; negative if it belongs to none."""
         self.line[self.slices["weight"]] = self.line[self.slices["line_mhz"]] = np.arange(MAX_LINES)
         self.shapes_pulse = np.zeros(len(self.block), bool)
         """The corrections that cannot pass for a nuclear line."""
-        self.shapes_pulse[self.physics_size :] = (carrier < QUADRATURE) & (feature < _TAU)
+        self.shapes_pulse[self.physics_size :] = (carrier < FIRST_LINE) & (feature < _TAU)
+        for name in _FINE_PHYSICS:
+            self.is_correction[self.slices[name]] = self.shapes_pulse[self.slices[name]] = True
 
     def correction_tensor(self, values: Floats) -> Floats:
         """The corrections as (features, orders in f, carriers)."""
@@ -89,6 +93,8 @@ def _physics_priors(domain: Domain) -> dict[str, tuple[int, float, float]]:
     return {
         "delay_us": (1, 0.0, 2.0),
         "phase_rad": (1, 0.0, 10.0),
+        "delay_per_env": (len(domain.env), 0.0, 0.1 / domain.span_mhz),
+        "phase_per_env": (len(domain.env), 0.0, 0.3),
         "log_decay_us": (1, math.log(domain.tau_us[1]), 3.0),
         "stretch": (1, 2.0, 0.4),
         "split_mhz": (2, 0.0, 2.0),
@@ -96,6 +102,10 @@ def _physics_priors(domain: Domain) -> dict[str, tuple[int, float, float]]:
         "pulse_us": (1, 0.0, 0.3),
         "angle_rad": (1, math.pi / 2, 0.3),
         "angle_per_env": (len(domain.env), 0.0, 0.2),
+        "angle_per_mhz": (1, 0.0, 0.1 / domain.span_mhz),
+        "angle_step": (1, 0.0, 0.1),
+        "spectrum": (3, 0.0, 0.15),
+        "tilt": (2, 0.0, 0.05),
         "chirp_mhz": (1, 0.0, 1.5),
         "image": (2, 0.0, 0.1),
         "leak": (2, 0.0, 0.03),
@@ -117,7 +127,6 @@ def _correction_blocks(env_count: int) -> list[Any]:
         ([level, whole], slow, ([0], [1, 2])),
         ([level, bare], early, _COARSE),
         ([level, whole], env, _COARSE),
-        ([[QUADRATURE, QUADRATURE + 1]], [[_ONE]], _COARSE),
         ([[first, first + 1] for first in range(FIRST_LINE, CARRIERS, 2)], [[_ONE]], _COARSE),
     ]
     return [np.array(list(product(*block))) for family in families for block in product(*family)]

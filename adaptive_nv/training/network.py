@@ -15,7 +15,6 @@ from adaptive_nv.training.descent import dense_stack, descend
 from adaptive_nv.training.physics import Phasor, turn
 from adaptive_nv.training.rows import Points, Rows
 
-STEPS = 2000
 _WIDTHS, _BATCH, _RATE, _PATIENCE = (48, 48), 256, 6e-3, 8
 _ENOUGH_ROWS = 15.0
 _PROOF = 3.0  # standard errors by which the network must help on held-out frequencies

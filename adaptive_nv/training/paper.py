@@ -10,8 +10,7 @@ from adaptive_nv.models.base import Floats
 from adaptive_nv.training.descent import dense_stack, descend
 from adaptive_nv.training.rows import Domain, Points, Rows
 
-STEPS = 4000
-_WIDTHS, _BATCH, _RATE = (1024, 512, 128, 64, 32, 16, 8, 4), 256, 1e-3
+_WIDTHS, _BATCH = (1024, 512, 128, 64, 32, 16, 8, 4), 256
 
 
 def _theta(points: Points) -> Floats:
@@ -48,7 +47,9 @@ class PaperNetwork:
         c, a, b = map(np.asarray, self.coefficients(Points.from_matrix(points.matrix())))
         return c + a * np.cos(_theta(points)) + b * np.sin(_theta(points))
 
-    def fit(self, rows: Rows, click_per_z: Floats, steps: int, progress: Callable[[float], None]) -> None:
+    def fit(
+        self, rows: Rows, click_per_z: Floats, steps: int, rate: float, progress: Callable[[float], None]
+    ) -> None:
         """Minimise the logarithm of the click probability's mean squared error."""
 
         def loss(matrix: Any, cosine: Any, sine: Any, z: Any, weight: Any) -> Any:
@@ -57,5 +58,5 @@ class PaperNetwork:
 
         theta = _theta(rows.points)
         columns = [rows.points.matrix().astype(float), np.cos(theta), np.sin(theta), rows.z, click_per_z]
-        for done in descend(self.layers, loss, columns, steps, _BATCH, _RATE):
+        for done in descend(self.layers, loss, columns, steps, _BATCH, rate):
             progress(done / steps)

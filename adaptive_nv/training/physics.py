@@ -29,45 +29,83 @@ class Phasor:
             return Phasor(self.re * other.re - self.im * other.im, self.re * other.im + self.im * other.re)
         return Phasor(self.re * other, self.im * other)
 
+    def single(self) -> "Phasor":
+        return Phasor(self.re.astype(np.float32), self.im.astype(np.float32))
+
 
 def turn(xp: Any, angle_rad: Any) -> Phasor:
     return Phasor(xp.cos(angle_rad), xp.sin(angle_rad))
 
 
 class Pulses(NamedTuple):
-    """What the two pulses leave of each line: a level, and a fringe. Both are (points, lines)."""
+    """What the two pulses leave of each line: a level, and a fringe. All are (lines, points)."""
 
     level: Any
     fringe: Phasor
+    skew: Phasor
+    """Half of the amount by which the fringe differs between the first ¹³C's two states."""
 
 
 class Precession(NamedTuple):
-    """Each line's decay and phase against the carrier, split by two ¹³C; and the first beat's quadrature."""
+    """Each line's decay and phase against the carrier, split by two ¹³C; and what multiplies the skew."""
 
     beat: Phasor
     quadrature: Phasor
 
 
-PULSE_PARAMETERS = ("pulse_us", "angle_rad", "angle_per_env", "chirp_mhz", "image", "leak", "swing")
+PULSE_PARAMETERS = (
+    *("pulse_us", "angle_rad", "angle_per_env", "angle_per_mhz", "angle_step", "spectrum"),
+    *("chirp_mhz", "image", "leak", "tilt", "swing"),
+)
+SHARED_PARAMETERS = ("line_mhz", "split_mhz", "split_imbalance")
+"""These move both the pulses and the precession. Any other but `weight` moves the precession alone."""
 
 
 def pulses(xp: Any, physics: Physics, sign: int, points: Points) -> Pulses:
-    """Square pulses off resonance, from a mixer that leaks its carrier and an image of the drive."""
-    detuning_mhz = points.frequency_mhz[:, None] + _row(xp, physics["line_mhz"] - physics["chirp_mhz"])
-    slip_rad = detuning_mhz * (2 * math.pi * abs(physics["pulse_us"].item()))
-    angle_rad = physics["angle_rad"].item()
+    """Two pulses off resonance, from a mixer that leaks its carrier and an image of the drive."""
+    frequency_mhz = points.frequency_mhz
+    angle_rad = frequency_mhz * physics["angle_per_mhz"].item() + physics["angle_rad"].item()
     for index, slope in enumerate(physics["angle_per_env"].tolist()):
-        angle_rad = angle_rad + points.env[:, index : index + 1] * slope
+        angle_rad = angle_rad + points.env[:, index] * slope
     image, leak = (Phasor(*physics[name].tolist()) for name in ("image", "leak"))
-    back = turn(xp, points.phi_rad[:, None] * (-1.0 * sign))
+    back = turn(xp, points.phi_rad * (-1.0 * sign))
     drive, first = back * (back * image + leak) + Phasor(1.0, 0.0), image + leak + Phasor(1.0, 0.0)
     gain = xp.sqrt(drive.re * drive.re + drive.im * drive.im + 1e-12)
-    stay1, flip1 = _rotation(xp, angle_rad * math.hypot(first.re, first.im), slip_rad)
-    stay2, flip2 = _rotation(xp, gain * angle_rad, slip_rad)
-    level = (1 - 2 * flip1 * flip1) * (1 - 2 * flip2 * flip2) * physics["swing"].item()
+    first_rad = angle_rad * math.hypot(first.re, first.im)
+    second_rad = angle_rad * gain * (1 + physics["angle_step"].item())
+
+    def shifted(shift_mhz: float) -> tuple[Any, Phasor]:
+        lines_mhz = physics["line_mhz"][:, None] - physics["chirp_mhz"] + shift_mhz
+        detuning_mhz = frequency_mhz + constant(xp, lines_mhz, like=frequency_mhz)
+        level, fringe = _pair(xp, physics, first_rad, second_rad, detuning_mhz)
+        return level * physics["swing"].item(), fringe * (drive * (1 / gain))
+
+    if not (split_mhz := physics["split_mhz"][0].item()):
+        return Pulses(*shifted(0.0), Phasor(0.0, 0.0))
+    (upper_level, upper), (lower_level, lower) = shifted(split_mhz / 2), shifted(-split_mhz / 2)
+    share = (1 + physics["split_imbalance"][0].item()) / 2
+    level = upper_level * share + lower_level * (1 - share)
+    return Pulses(level, (upper + lower) * 0.5, (upper + lower * -1.0) * 0.5)
+
+
+def _pair(
+    xp: Any, physics: Physics, first_rad: Any, second_rad: Any, detuning_mhz: Any
+) -> tuple[Any, Phasor]:
+    slip_rad = detuning_mhz * (2 * math.pi * abs(physics["pulse_us"].item()))
+    # A pulse with soft edges or an echo is a square one whose strength depends on the detuning.
+    reach = xp.tanh(slip_rad * 0.2)
+    shape = 1.0
+    for power, weight in enumerate(physics["spectrum"].tolist(), 1):
+        shape = shape + math.prod([reach] * power) * weight
+    stay1, flip1 = _rotation(xp, first_rad * shape, slip_rad)
+    stay2, flip2 = _rotation(xp, second_rad * shape, slip_rad)
+    # The spin starts a little off the pole, by `tilt`.
+    tilt = Phasor(*physics["tilt"].tolist())
+    upright = (1 - 2 * flip1 * flip1) - (stay1 * tilt).re * (2 * flip1)
+    sideways = stay1 * (2 * flip1) + stay1 * stay1 * tilt + Phasor(-tilt.re, tilt.im) * (flip1 * flip1)
     # The phase of two π/2 pulses grows as 4/π of their slip, which the fitted delay already holds.
-    undelayed = stay1 * stay2 * turn(xp, slip_rad * (-4 / math.pi))
-    return Pulses(level, undelayed * (drive * (1 / gain)) * (-4 * flip1 * flip2))
+    fringe = sideways * stay2 * turn(xp, slip_rad * (-4 / math.pi)) * (-2 * flip2)
+    return upright * (1 - 2 * flip2 * flip2), fringe
 
 
 def _rotation(xp: Any, angle_rad: Any, slip_rad: Any) -> tuple[Phasor, Any]:
@@ -79,21 +117,28 @@ def _rotation(xp: Any, angle_rad: Any, slip_rad: Any) -> tuple[Phasor, Any]:
 
 
 def precession(xp: Any, physics: Physics, points: Points) -> Precession:
-    time_us = points.tau_us[:, None] + physics["delay_us"].item()
+    time_us = points.tau_us + physics["delay_us"].item()
     log_time = xp.log(xp.maximum(time_us, 1e-4)) - physics["log_decay_us"].item()
     decay = xp.exp(-xp.exp(xp.minimum(log_time * physics["stretch"].item(), 4.0)))
-    lines = turn(xp, time_us * _row(xp, 2 * math.pi * physics["line_mhz"]) + physics["phase_rad"].item())
+    rates = constant(xp, 2 * math.pi * physics["line_mhz"][:, None], like=time_us)
+    phase_rad = physics["phase_rad"].item()
+    for index, (delay_us, turn_rad) in enumerate(
+        zip(physics["delay_per_env"].tolist(), physics["phase_per_env"].tolist(), strict=True)
+    ):
+        phase_rad = phase_rad + points.env[:, index] * (
+            points.frequency_mhz * (2 * math.pi * delay_us) + turn_rad
+        )
+    lines = turn(xp, time_us * rates + phase_rad)
     first, second = (turn(xp, time_us * (math.pi * split)) for split in physics["split_mhz"].tolist())
     imbalances = physics["split_imbalance"].tolist()
     rest = Phasor(second.re, second.im * imbalances[1]) * decay
     beat = Phasor(first.re, first.im * imbalances[0])
-    return Precession(lines * (rest * beat), lines * (rest * first.im))
+    quadrature = Phasor(first.re * imbalances[0], first.im)
+    return Precession(lines * (rest * beat), lines * (rest * quadrature))
 
 
-def _row(xp: Any, values: Floats) -> Any:
-    return constant(xp, values[None, :])
-
-
-def constant(xp: Any, values: Floats) -> Any:
-    """An array in the precision that `xp` computes in."""
-    return values if xp is np else xp.convert_to_tensor(values.astype(np.float32))
+def constant(xp: Any, values: Floats, like: Any = None) -> Any:
+    """An array in the precision that `xp` computes in, which for numpy is that of `like`."""
+    if xp is np:
+        return values if like is None else values.astype(like.dtype)
+    return xp.convert_to_tensor(values.astype(np.float32))

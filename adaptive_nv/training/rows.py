@@ -14,7 +14,7 @@ from adaptive_nv.models.graybox import scale_env
 from adaptive_nv.tables.counts import CountTable
 
 MIN_ROWS, MAX_ROWS, MIN_FREQUENCIES, MAX_ENV = 100, 200_000, 6, 8
-_FREQUENCY_MARGIN, _TAU_MARGIN = 0.04, 0.02
+_MARGIN, _TAU_MARGIN = 0.04, 0.02
 _MIN_SWEEP_ROWS = 6
 
 Mask = NDArray[np.bool_]
@@ -31,12 +31,11 @@ class Domain(NamedTuple):
     @classmethod
     def of(cls, table: CountTable) -> "Domain":
         seen_mhz = (table.frequency_hz + table.detuning_hz) / 1e6
-        margin = _FREQUENCY_MARGIN * np.ptp(seen_mhz)
         readings = {name: values[np.isfinite(values)] for name, values in table.env.items()}
         return cls(
             (table.tau_s.min() * 1e6 * (1 - _TAU_MARGIN), table.tau_s.max() * 1e6 * (1 + _TAU_MARGIN)),
-            (seen_mhz.min() - margin, seen_mhz.max() + margin),
-            {name: (x.min(), x.max()) for name, x in readings.items() if len(x) and np.ptp(x) > 0},
+            _widened(seen_mhz),
+            {name: _widened(x) for name, x in readings.items() if len(x) and np.ptp(x) > 0},
         )
 
     @property
@@ -106,6 +105,11 @@ class Rows:
     def at_most(self, count: int) -> Self:
         """A repeatable random sample."""
         return self[np.sort(np.random.default_rng(0).permutation(len(self))[:count])]
+
+
+def _widened(values: Floats) -> tuple[float, float]:
+    margin = _MARGIN * np.ptp(values)
+    return float(values.min() - margin), float(values.max() + margin)
 
 
 def check_table(table: CountTable, afresh: bool) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from scipy.optimize import brentq
 from scipy.sparse import csr_array
+from scipy.special import chdtri
 
 from adaptive_nv.models.base import Floats
 from adaptive_nv.training.backbone import Backbone
@@ -14,7 +15,7 @@ from adaptive_nv.training.rows import Indices, Mask, Points, Rows
 
 OFFSET_MHZ, CONTRAST, LEVEL = range(3)
 _ROW_DOF, _SWEEP_DOF = 7.0, 5.0  # Student's t, for rows and for the sweeps' drifts
-_SMALLEST_SPREAD = 1e-6
+_SMALLEST_SPREAD, _DRIFT_BY_CHANCE = 1e-6, 0.01
 
 
 class _System(NamedTuple):
@@ -105,10 +106,17 @@ class Fit:
         return self._system(rows, self.residuals(rows)).information
 
     def drift_std(self, rows: Rows) -> Floats:
-        """The RMS of each drift among these rows' sweeps."""
-        present = np.unique(rows.sweep)
-        unresolved = np.einsum("sii->si", self._system(rows, self.residuals(rows)).drift_covariance)
-        return np.sqrt((self.drifts**2 + unresolved)[present].mean(axis=0))
+        """The RMS of each drift among these rows' sweeps; zero where noise alone would explain it."""
+        present, system = np.unique(rows.sweep), self._system(rows, self.residuals(rows))
+        unresolved = np.einsum("sii->si", system.drift_covariance)[present]
+        squares, resolved = self.drifts[present] ** 2, 1 - unresolved * self._drift_precision[present]
+        chi2 = (squares / unresolved / np.maximum(resolved, 1e-12)).sum(axis=0)
+        is_real = chi2 > chdtri(len(present), _DRIFT_BY_CHANCE)
+        return np.sqrt((squares + unresolved).mean(axis=0)) * is_real
+
+    @property
+    def _drift_precision(self) -> Floats:
+        return (_SWEEP_DOF + 1) / (_SWEEP_DOF * self.spread**2 + self.drifts**2)
 
     def _system(self, rows: Rows, residuals: Floats) -> _System:
         jacobian, by_frequency = self.backbone.jacobian(self.seen(rows), self.free)
@@ -121,7 +129,7 @@ class Fit:
         )
         places = (3 * rows.sweep[:, None] + np.arange(3)).ravel(), np.repeat(np.arange(len(rows)), 3)
         by_sweep = csr_array((local.ravel(), places), shape=(3 * sweeps, len(rows)))
-        precision = (_SWEEP_DOF + 1) / (_SWEEP_DOF * self.spread**2 + self.drifts**2)
+        precision = self._drift_precision
         covariance = np.linalg.inv((by_sweep @ local).reshape(sweeps, 3, 3) + precision[:, None] * np.eye(3))
         drift_gradient = (by_sweep @ (residuals * root)).reshape(sweeps, 3) - precision * self.drifts
         coupling = (by_sweep @ jacobian).reshape(sweeps, 3, len(self.free))

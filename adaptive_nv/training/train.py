@@ -1,7 +1,6 @@
-"""From a table of counts to a graybox, with the evidence for how good it is."""
+"""From a table of counts to a graybox. TensorFlow takes seconds to load, so it waits until it is needed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
@@ -15,6 +14,7 @@ from adaptive_nv.tables.counts import CountTable
 from adaptive_nv.training import adaptation, baselines
 from adaptive_nv.training.coverage import Coverage
 from adaptive_nv.training.fitting import Validation, finished, found_afresh, sound, validated
+from adaptive_nv.training.result import Training
 from adaptive_nv.training.rows import Domain, Rows, check_table
 from adaptive_nv.training.search import grown
 from adaptive_nv.training.solver import Fit, excess_noise
@@ -25,86 +25,75 @@ if TYPE_CHECKING:
 
 Progress = Callable[[float, float], None]
 
-
-@dataclass(frozen=True)
-class Training:
-    model: Graybox
-    fit: Fit
-    rows: Rows
-    """Every row of the table, in its order."""
-    faults: dict[int, str]
-    """Why each of the rows' sweeps that was set aside is bad."""
-    held_out_rms: dict[str, float]
-    """Each model's RMS residual of ⟨Z⟩ at frequencies that it was not fitted to, and the shot noise's."""
-    keras_difference: float
+NETWORK_STEPS, PAPER_STEPS = 2000, 4000
+# The shares of the unexplained noise, and of the network's output, that are taken to be the model's error.
+_NOISE_SHARE, _NETWORK_SHARE = 0.5, 0.2
 
 
 def train(
     table: CountTable,
     *,
-    steps: int | None = None,
+    steps: int = NETWORK_STEPS,
     start: Model | None = None,
     progress: Progress | None = None,
 ) -> Training:
-    """The default graybox; with `start`, that model adapted to the table."""
+    """The default graybox; with `start`, that model adapted to the table. No `steps` means no network."""
     _check(table, afresh=start is None)
     domain = adaptation.joint_domain(start, table) if start else Domain.of(table)
     rows, stage = Rows.of(table, domain), partial(_stage, progress)
     taught = adaptation.rows_from(start, domain) if start else rows
     trial = validated(partial(found_afresh, domain=domain, progress=stage(0, 55)), taught)
-    # TensorFlow takes seconds to load, so every mistake in the table is reported before this.
     from adaptive_nv.training.export import export
-    from adaptive_nv.training.network import STEPS, fit_network, graybox_coefficients
+    from adaptive_nv.training.network import fit_network, graybox_coefficients
 
-    network = fit_network(trial.fit.backbone, trial.fitted, trial.held, steps or STEPS, stage(60, 80))
+    network = fit_network(trial.fit.backbone, trial.fitted, trial.held, steps, stage(60, 80))
     if start:
         old, _ = finished(trial.fit, _without(network, trial.fit, taught))
         rest = rows.minus(network.contribution(old.backbone, rows.points))
         trial = validated(partial(adaptation.adapted, old), rest)
-        fit, scores = trial.fit, {"graybox": trial.backbone_residuals()}
+        fit, residuals = trial.fit, {"graybox": trial.backbone_residuals()}
     else:
         rest, left = _without(network, trial.fit, rows), trial.backbone_residuals()
         fit = grown(trial.fit, sound(rest, trial.faults))
-        scores = {
-            "backbone": left,
-            "graybox": left - network.contribution(trial.fit.backbone, trial.held.points),
-        }
+        added = network.contribution(trial.fit.backbone, trial.held.points)
+        residuals = {"backbone": left, "graybox": left - added}
     fit, faults = finished(fit, rest)
     stage(80, 90)(1)
     grid, kept = ErrorGrid(fit.backbone), sound(rest, faults)
-    errors = [grid.of_parameters(fit, kept), *([grid.of_model(start)] if start else [])]
-    misfit_z = np.hypot(0.5 * fit.noise_z, 0.2 * np.std((rows.z - rest.z)))
-    errors.append(grid.of_misfit(misfit_z, Coverage.of(domain, (taught if start else kept).points)))
-    tflite, difference = export(
-        partial(graybox_coefficients, fit.backbone, network), rows.at_most(4096).points
-    )
+    misfit_z = np.hypot(_NOISE_SHARE * fit.noise_z, _NETWORK_SHARE * np.std(rows.z - rest.z))
+    coverage = Coverage.of(domain, (taught if start else kept).points)
+    errors = [grid.of_parameters(fit, kept), grid.of_misfit(misfit_z, coverage)]
+    errors += [grid.of_model(start)] if start else []
+    tflite, difference = export(partial(graybox_coefficients, fit.backbone, network), rows)
     fields = _drift_fields(fit, kept, start) | {"delay_s": fit.backbone["delay_us"].item() * 1e-6}
-    stage(90, 100)(1)
     model = _graybox(tflite, grid, errors, fields)
-    return Training(model, fit, rows, faults, _scores(trial, scores), difference)
+    return Training(model, table, rows, fit, faults, _scores(trial, residuals), difference)
 
 
-def train_paper(table: CountTable, *, steps: int | None = None, progress: Progress | None = None) -> Training:
+def train_paper(table: CountTable, *, steps: int = PAPER_STEPS, progress: Progress | None = None) -> Training:
     """The paper's graybox. A backbone serves only to find the bad sweeps and the labels' drift."""
     _check(table, afresh=True)
     domain, stage = Domain.of(table), partial(_stage, progress)
     rows = Rows.of(table, domain)
     trial = validated(partial(found_afresh, domain=domain, progress=stage(0, 15)), rows)
     from adaptive_nv.training.export import export
-    from adaptive_nv.training.paper import STEPS, PaperNetwork
+    from adaptive_nv.training.paper import PaperNetwork
 
-    network, used = PaperNetwork(domain), ~rows.held_out() & ~np.isin(rows.sweep, list(trial.faults))
-    network.fit(rows[used], (table.pi0 - table.pi1)[used] / 2, steps or STEPS, stage(15, 100))
-    tflite, difference = export(network.coefficients, rows.at_most(4096).points)
+    network, click_per_z = PaperNetwork(domain), (table.pi0 - table.pi1) / 2
+    is_sound = ~np.isin(rows.sweep, list(trial.faults))
+    used = is_sound & ~rows.held_out()
+    network.fit(rows[used], click_per_z[used], steps - steps // 5, 1e-3, stage(15, 83))
     left = trial.held.z - network.predict(trial.held.points)
+    # Once it has been scored, the network learns the held-out frequencies too.
+    network.fit(rows[is_sound], click_per_z[is_sound], steps // 5, 2e-4, stage(83, 100))
+    tflite, difference = export(network.coefficients, rows)
     error_z, grid = excess_noise(left, trial.held.shot_variance), ErrorGrid(trial.fit.backbone)
     kept = sound(rows, trial.faults)
     errors = [grid.of_parameters(trial.fit, kept), grid.of_misfit(error_z, Coverage.of(domain, kept.points))]
-    model = _graybox(
-        tflite, grid, errors, _drift_fields(trial.fit, kept) | {"delay_s": 0.0, "noise_z": error_z}
-    )
+    fields = _drift_fields(trial.fit, kept) | {"delay_s": 0.0, "noise_z": error_z}
     scores = _scores(trial, {"backbone": trial.backbone_residuals(), "graybox": left})
-    return Training(model, trial.fit, rows, trial.faults, scores, difference)
+    model = _graybox(tflite, grid, errors, fields)
+    return Training(model, table, rows, trial.fit, trial.faults, scores, difference)
 
 
 def _check(table: CountTable, afresh: bool) -> None:

@@ -1,0 +1,99 @@
+"""What training found, in words and as an HTML page."""
+
+from pathlib import Path
+
+from adaptive_nv.pages import Facts, Note, Plot, Section, Table, write_page
+from adaptive_nv.training import report_plots as plots
+from adaptive_nv.training.result import Training
+from adaptive_nv.units import format_quantity
+
+MODEL_NAMES = {
+    "equation_1": "Eq. 1",
+    "fitted_whitebox": "fitted whitebox",
+    "backbone": "backbone alone",
+    "graybox": "graybox",
+    "shot_noise": "shot noise",
+}
+
+
+def facts(training: Training) -> dict[str, str]:
+    found = training.summary()
+
+    def span(name: str, unit: str) -> str:
+        return " to ".join(format_quantity(end, unit, 3) for end in found[name])
+
+    lines = (f"{round(offset_hz / 1e6, 3) + 0:g} MHz ({weight:.2f})" for offset_hz, weight in training.lines)
+    splittings = (format_quantity(split_hz, "Hz", 3) for split_hz in found["splittings_hz"])
+    return {
+        "rows": f"{training.is_sound.sum()} used, {(~training.is_sound).sum()} set aside",
+        "frequency": span("frequency_range_hz", "Hz"),
+        "τ": span("tau_range_s", "s"),
+        **{f"env_{name}": f"{low:.5g} to {high:.5g}" for name, (low, high) in found["env"].items()},
+        "delay": format_quantity(found["delay_s"], "s", 3),
+        "sense of φ": "as in Eq. 1" if found["phi_sign"] > 0 else "reversed",
+        "T2*": format_quantity(found["t2_star_s"], "s", 3),
+        "lines (weights)": ", ".join(lines),
+        "splitting of each": ", ".join(splittings) or "none found",
+        "extra noise of ⟨Z⟩": f"{found['noise_z']:.2g}",
+        "drift of the labels": format_quantity(found["offset_std_hz"], "Hz", 2),
+    }
+
+
+def warnings(training: Training) -> list[str]:
+    rms, notes = training.held_out_rms, []
+    if rms["graybox"] > 2 * rms["shot_noise"]:
+        notes.append(
+            f"Held-out residuals are {rms['graybox'] / rms['shot_noise']:.1f} times the shot noise. "
+            "The model's error bars are widened to match."
+        )
+    if rms["graybox"] > 1.05 * rms["fitted_whitebox"]:
+        notes.append("A fitted whitebox does better than this model: it needs more rows or more steps.")
+    return notes
+
+
+def write_report(training: Training, path: Path, title: str) -> None:
+    rms = training.held_out_rms
+    gains = [
+        (MODEL_NAMES[name], f"{value:.4f}", f"{value / rms['graybox']:.2f}") for name, value in rms.items()
+    ]
+    found = [Facts(facts(training)), *(Note(note, warning=True) for note in warnings(training))]
+    validation = (
+        "Every sixth frequency was held out whole, and each model was fitted to the others. "
+        "Bad sweeps are left out, and each sweep's drift is taken out for all models alike."
+    )
+    sections = [
+        Section("The model", found),
+        Section(
+            "Gain over the whiteboxes",
+            [Note(validation), Table(("", "held-out RMS residual of ⟨Z⟩", "over the graybox's"), gains)],
+        ),
+        Section("Fits", _fits(training)),
+        Section(
+            "Residuals",
+            [Plot(plots.residuals(training), "In units of each row's noise, with their means in bins.")],
+        ),
+        Section("Sweeps", _sweeps(training)),
+        Section(
+            "What the model does not know",
+            [Plot(plots.uncertainty(training), "The 1σ error of the frequency from using one τ for ever.")],
+        ),
+    ]
+    write_page(path, title, sections)
+
+
+def _fits(training: Training) -> list[Plot]:
+    caption = "Left: every sound row. Right: the fringe's envelope in bins of τ; lines are the model."
+    fits = [Plot(plots.agreement(training), caption)]
+    if sweeps := plots.fringe_sweeps(training):
+        fits.append(Plot(plots.fringes(training, sweeps), "Sweeps across the range, with drift taken out."))
+    return fits
+
+
+def _sweeps(training: Training) -> list[Note | Table | Plot]:
+    if training.rows.sweep_count == 1:
+        return [Note("The rows form no sweeps, so they share one calibration and no bad sweep can be found.")]
+    drifts = Plot(plots.drifts(training), "Each sound sweep's own calibration. Red marks are bad sweeps.")
+    if not training.faults:
+        return [drifts, Note("There are no bad sweeps.")]
+    note = Note(f"{len(training.faults)} bad sweeps were set aside.", warning=True)
+    return [drifts, note, Table(("sweep", "rows", "why"), training.bad_sweeps)]
