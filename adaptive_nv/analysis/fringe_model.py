@@ -14,7 +14,8 @@ def model_of(fit: FringeFit, half_span: float | None = None) -> tuple[Lines, flo
     """The model, and the unsigned frequency that it would report for this fringe.
 
     That is the centre of an unpolarised multiplet, whose strongest line is a matter of chance, and otherwise
-    the strongest line. `half_span` is the signal's change from ⟨Z⟩ = 0 to 1, where the file shows it.
+    the strongest line, or the centre of the pair into which a ¹³C splits it. `half_span` is the signal's
+    change from ⟨Z⟩ = 0 to 1, where the file shows it.
     """
     frequencies_hz, errors_hz = np.array([line.frequency_hz for line in fit.lines]).T
     weights, weight_errors = np.array([line.amplitude for line in fit.lines]).T / fit.amplitude.value
@@ -24,7 +25,8 @@ def model_of(fit: FringeFit, half_span: float | None = None) -> tuple[Lines, flo
     if _is_symmetric(signed_hz, errors_hz, weights, weight_errors):
         origin_hz = float(np.median(signed_hz))
     else:
-        origin_hz, errors_hz = float(signed_hz[strongest]), np.hypot(errors_hz, errors_hz[strongest])
+        split = (np.abs(signed_hz - signed_hz[strongest]) < N14_HZ / 2) & (weights > 0.6 * weights[strongest])
+        origin_hz, errors_hz = float(signed_hz[split].mean()), np.hypot(errors_hz, errors_hz[strongest])
     offsets_hz = signed_hz - origin_hz
     model = Lines(
         t2_star_s=fit.t2_star_s.value,

@@ -36,9 +36,9 @@ def plot_fringe(fit: FringeFit, title: str) -> Figure:
     for values, colour in ((points.y, BLUE), (fitted, ORANGE)):
         amplitude = 2 * scale * np.abs(waves @ (window * (values - values.mean())))
         spectrum.plot(cycles / span_us, amplitude, color=colour, lw=1)
-    for line in fit.lines:
-        mhz = line.frequency_hz.value / 1e6
+    for number, line in enumerate(fit.lines):
+        mhz, height = line.frequency_hz.value / 1e6, 1.02 + 0.09 * (number % 2)  # neighbours must not collide
         spectrum.axvline(mhz, color=GREY, ls=":")
-        spectrum.text(mhz, 1.02, f"{mhz:.3f}", ha="center", transform=spectrum.get_xaxis_transform())
+        spectrum.text(mhz, height, f"{mhz:.3f}", ha="center", transform=spectrum.get_xaxis_transform())
     spectrum.set(xlabel="frequency (MHz)", ylabel="amplitude")
     return figure

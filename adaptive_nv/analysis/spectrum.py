@@ -84,6 +84,7 @@ def find_lines(points: Points) -> Shape:
         if lines > len(best.cycles) + 2 + (not best.cycles) or 3 * lines + 2 > 0.6 * len(points.t):
             break
         starts = _with_another_line(latest, points) + _multiplets(latest, lines, points)
+        starts += _with_a_line_split(latest, points)
         latest = _best([polish(start, points) for start in starts], points)
         for change in ({"free_exponent": True}, {"moving_baseline": True}):
             variants = [replace(latest, **dict.fromkeys(change, value)) for value in (False, True)]
@@ -145,8 +146,22 @@ def _with_another_line(shape: Shape, points: Points) -> list[Shape]:
         power = np.abs(np.fft.fft(binned)) * allowed
         peaks = sorted(find_peaks(power)[0], key=lambda peak: -power[peak])[:3]
         starts += [replace(trial, cycles=(*shape.cycles, cycles[peak])) for peak in peaks]
-    starts.sort(key=lambda start: np.sum(solve(start, points)[1] ** 2))
-    return starts[:4] or [replace(shape, cycles=(*shape.cycles, 1.0))]
+    return _closest(starts, points, 4) or [replace(shape, cycles=(*shape.cycles, 1.0))]
+
+
+def _with_a_line_split(shape: Shape, points: Points) -> list[Shape]:
+    """A ¹³C's slow beat passes for a fast decay, until one line is split and the decay slowed."""
+    half = 0.2 * shape.rate ** (1 / shape.exponent)
+    starts = [
+        replace(shape, cycles=(*shape.cycles[:n], *shape.cycles[n + 1 :], at - half, at + half), rate=rate)
+        for n, at in enumerate(shape.cycles)
+        for rate in (shape.rate / 3, shape.rate / 10)
+    ]
+    return _closest(starts, points, 1)
+
+
+def _closest(starts: list[Shape], points: Points, count: int) -> list[Shape]:
+    return sorted(starts, key=lambda start: np.sum(solve(start, points)[1] ** 2))[:count]
 
 
 def _multiplets(shape: Shape, lines: int, points: Points) -> list[Shape]:
@@ -162,4 +177,4 @@ def _multiplets(shape: Shape, lines: int, points: Points) -> list[Shape]:
         for known in shape.cycles
         for place in range(lines)
     ]
-    return sorted(starts, key=lambda start: np.sum(solve(start, points)[1] ** 2))[:2]
+    return _closest(starts, points, 2)

@@ -111,9 +111,11 @@ def _starts(model: Lines, data: _Data, reach_hz: float) -> list[_Start]:
     step_hz = 1 / (8 * data.tau_s.max())
     frequencies_hz = np.arange(-reach_hz, reach_hz, step_hz)
     signal = data.weight**2 * (data.z - np.average(data.z, weights=data.weight**2))
-    shapes = np.array([_shape(replace(model, delay_s=delay_s), data, 0.0) for delay_s in _DELAYS_S]).T
-    shapes /= np.linalg.norm(shapes * data.weight[:, None], axis=0)
     taus_s, rows = np.unique(data.tau_s, return_inverse=True)
+    envelopes = np.array([replace(model, delay_s=delay_s).envelope(taus_s) for delay_s in _DELAYS_S]).T
+    cycles = data.detuning_hz[:, None] * np.add.outer(data.tau_s, _DELAYS_S)
+    shapes = -envelopes[rows] * np.exp(1j * (2 * np.pi * cycles + model.phi_sign * data.phi_rad[:, None]))
+    shapes /= np.linalg.norm(shapes * data.weight[:, None], axis=0)
     summed = np.zeros((len(taus_s), len(_DELAYS_S)), dtype=complex)
     np.add.at(summed, rows, signal[:, None] * shapes)
     power = np.abs(np.exp(2j * np.pi * np.outer(frequencies_hz, taus_s)) @ summed)

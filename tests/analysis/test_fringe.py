@@ -44,6 +44,13 @@ def test_a_doublet_is_tracked_at_its_strong_line_or_else_its_centre(weights, exp
     )
 
 
+def test_a_line_split_by_carbon_is_resolved_and_tracked_at_its_centre():
+    spin = LinesRig(4e6, (-105e3, 105e3, 2.055e6, 2.265e6), (0.38, 0.38, 0.12, 0.12))
+    fit = fit_fringe(spin.fringe())
+    assert fit.t2_star_s.value == pytest.approx(4e-6, rel=0.15)
+    assert model_of(fit)[1] == pytest.approx(4e6, abs=15e3)
+
+
 def test_an_exponential_decay_on_a_sloping_baseline_with_a_glitch_is_still_one_line():
     tau_s = np.linspace(0, 6e-6, 200)
     signal = np.exp(-tau_s / 2e-6) * np.cos(2 * np.pi * 2e6 * tau_s) + 4e4 * tau_s
