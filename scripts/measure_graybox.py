@@ -13,10 +13,10 @@ import numpy as np
 
 from adaptive_nv.cli.output import progress
 from adaptive_nv.controller import Controller
-from adaptive_nv.models.base import Floats, Model
+from adaptive_nv.models.base import Model
 from adaptive_nv.sim.presets import PRESETS
 from adaptive_nv.sim.rig import SimulatedRig
-from adaptive_nv.studies.training_sets import draw_table, rms_error
+from adaptive_nv.studies.training_sets import draw_table, rms_error, spurious_resonance
 from adaptive_nv.studies.trial import estimates_at
 from adaptive_nv.training.train import train
 
@@ -85,13 +85,7 @@ def environment(_: int) -> None:
 
 
 def network(_: int) -> None:
-    """A spurious resonance in the line, which the backbone has no term for."""
-
-    def truth(tau_s: Floats, phi_rad: Floats, frequency_hz: Floats) -> Floats:
-        nearness = np.exp(-(((frequency_hz - 6e6) / 0.5e6) ** 2))
-        z = PRESETS["typical"].spin.expectation(tau_s, phi_rad + 0.3 * nearness * tau_s / 3e-6, frequency_hz)
-        return z * (1 - 0.3 * nearness)
-
+    truth = spurious_resonance
     table = draw_table(truth, 8688, SHOTS)
     for name, model in (
         ("backbone alone", train(table, steps=0).model),

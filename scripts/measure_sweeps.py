@@ -22,7 +22,11 @@ WRONG_LABELS, POOR_FRINGES, STRAY_LABELS = range(153, 173), range(243, 281), (4,
 
 
 def score(label: int | str, rows: CountTable, model: Model) -> dict[str, Any]:
-    whole, even, odd = (estimate_sweep(part, model, RANGE_HZ) for part in (rows, rows[::2], rows[1::2]))
+    # Holding out an outermost frequency narrows the model's range.
+    low_hz, high_hz = np.clip(RANGE_HZ, *model.frequency_range_hz).tolist()
+    whole, even, odd = (
+        estimate_sweep(part, model, (low_hz, high_hz)) for part in (rows, rows[::2], rows[1::2])
+    )
     label_hz = rows.frequency_hz[0]
     return {
         "sweep": label,

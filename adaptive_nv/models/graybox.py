@@ -25,7 +25,7 @@ def scale_env(ranges: Mapping[str, Sequence[float]], env: EnvArrays | None, shap
 
 
 class Runner:
-    """A .tflite that maps rows of (τ in s, φ, f in Hz, scaled χ…) to rows of (c, a, b). Threads may share it."""
+    """A .tflite from rows of (τ in s, φ, f in Hz, scaled χ…) to rows of (c, a, b). Threads may share it."""
 
     def __init__(self, tflite: bytes, env_count: int) -> None:
         # The default delegate writes a line to standard error, and gains nothing on so small a graph.

@@ -6,11 +6,18 @@ import numpy as np
 
 from adaptive_nv.models.base import Floats, Model
 from adaptive_nv.records import RigInfo
-from adaptive_nv.sim.presets import REFERENCE_RIG
+from adaptive_nv.sim.presets import PRESETS, REFERENCE_RIG
 from adaptive_nv.tables.counts import CountTable
 
 Truth = Callable[..., Floats]
 """⟨Z⟩ from τ, φ and f, and then the temperature if there is one."""
+
+
+def spurious_resonance(tau_s: Floats, phi_rad: Floats, frequency_hz: Floats) -> Floats:
+    """The typical spin, dimmed and pulled near 6 MHz by something that the backbone has no term for."""
+    nearness = np.exp(-(((frequency_hz - 6e6) / 0.5e6) ** 2))
+    z = PRESETS["typical"].spin.expectation(tau_s, phi_rad + 0.1e6 * nearness * tau_s, frequency_hz)
+    return z * (1 - 0.3 * nearness)
 
 
 def draw_table(

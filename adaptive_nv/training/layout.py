@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from adaptive_nv.models.base import Floats
-from adaptive_nv.training.rows import Domain, Points
+from adaptive_nv.training.rows import Domain, Mask, Points
 
 MAX_LINES, F_ORDERS, _TAU_ORDERS = 8, 9, 8
 # Carriers: the level, then the real and imaginary parts of each fringe.
@@ -52,7 +52,7 @@ def _chebyshev(x: Any, count: int) -> list[Any]:
 
 
 class Layout:
-    """Where each parameter sits, with its prior `mean` and `std`, and the `block` that shares its variance."""
+    """Where each parameter sits, its prior `mean` and `std`, and the `block` that shares its variance."""
 
     def __init__(self, domain: Domain) -> None:
         self.domain = domain
@@ -77,8 +77,18 @@ class Layout:
         self.shapes_pulse = np.zeros(len(self.block), bool)
         """The corrections that cannot pass for a nuclear line."""
         self.shapes_pulse[self.physics_size :] = (carrier < FIRST_LINE) & (feature < _TAU)
-        for name in _FINE_PHYSICS:
-            self.is_correction[self.slices[name]] = self.shapes_pulse[self.slices[name]] = True
+        self.is_plain_level = np.append(
+            np.zeros(self.physics_size, bool), (carrier == LEVEL) & (feature == _ONE)
+        )
+        """The corrections of the level that depend on f alone."""
+        self.is_correction |= self.named(*_FINE_PHYSICS)
+        self.shapes_pulse |= self.named(*_FINE_PHYSICS)
+
+    def named(self, *names: str) -> Mask:
+        which = np.zeros(len(self.block), bool)
+        for name in names:
+            which[self.slices[name]] = True
+        return which
 
     def correction_tensor(self, values: Floats) -> Floats:
         """The corrections as (features, orders in f, carriers)."""

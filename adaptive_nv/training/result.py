@@ -56,7 +56,7 @@ class Training:
 
     @property
     def lines(self) -> list[tuple[float, float]]:
-        """Each line's distance from f in Hz, and its share. A line of negative weight only mends a pulse's shape."""
+        """Each line's distance from f in Hz, and its share. One of negative weight is no real line."""
         physics = self.fit.backbone.physics
         offsets_hz, weights = (physics[name][physics["weight"] > 0] for name in ("line_mhz", "weight"))
         return sorted(zip((offsets_hz * 1e6).tolist(), (weights / weights.sum()).tolist(), strict=True))

@@ -11,14 +11,16 @@ from adaptive_nv.errors import InputError
 from adaptive_nv.models.base import Floats
 from adaptive_nv.training.backbone import Backbone
 from adaptive_nv.training.layout import MAX_LINES, Layout
-from adaptive_nv.training.physics import PULSE_PARAMETERS
+from adaptive_nv.training.physics import PULSE_PARAMETERS, Physics
 from adaptive_nv.training.rows import Domain, Mask, Rows
 from adaptive_nv.training.solver import Fit, excess_noise, first_drifts
 
-_NITROGEN_MHZ = np.array([0.0, 2.16, 4.32, 1.515, 3.03])
+_SPLITTINGS_MHZ = (2.16, 4.32, 3.03)
+_NITROGEN_MHZ = np.array([0.0, 1.515, *_SPLITTINGS_MHZ])
 _FARTHEST_LINE_MHZ, _LONGEST_DELAY_US, _WIDEST_SPLIT_MHZ = 16.0, 2.0, 1.2
 _FRINGE_CHI2, _NEW_FEATURE_CHI2 = 45.0, 22.0  # what noise does not reach in a search this wide
-_PULSES_US = (0.015, 0.05, 0.11)
+_ODD_LINE_CHI2 = 35.0  # for a line where no nucleus would put one
+_LEVEL_STD = 0.1
 
 Complexes = NDArray[np.complex128]
 
@@ -29,17 +31,29 @@ def first_fit(rows: Rows, domain: Domain) -> Fit:
     sign, delay_us, line_mhz, phase_rad, decay_us = _strongest_fringe(sample, domain)
     layout = Layout(domain)
     variance = np.where(layout.is_correction | (layout.line > 0), 0.0, layout.std**2)
-    variance[layout.slices["split_mhz"]] = variance[layout.slices["split_imbalance"]] = 0.0
+    variance[layout.named("split_mhz", "split_imbalance")] = 0.0
+    # The level can outweigh the fringe. Left to the pulses alone, it would drag them, and then the rest, astray.
+    variance[layout.is_plain_level] = _LEVEL_STD**2
+    shape = np.where(layout.is_plain_level | layout.named("pulse_us", "angle_rad", "weight"), variance, 0.0)
     drifts, spread = first_drifts(rows, decay_us)
     trials = []
-    for pulse_us in _PULSES_US:
+    for pulse_us in _pulses_us(domain):
         backbone = Backbone(layout, sign, layout.mean.copy())
         backbone["delay_us"][:], backbone["pulse_us"][:] = delay_us, pulse_us
         backbone["phase_rad"][:], backbone["log_decay_us"][:] = phase_rad, np.log(decay_us)
         backbone["line_mhz"][0], backbone["weight"][0] = line_mhz, 0.7
-        trials.append(Fit(backbone, layout.mean, variance, layout.is_correction, drifts, spread, 0.2))
-    best = min((fit.improved(sample, 6, learn=False) for fit in trials), key=lambda fit: fit.cost(sample))
+        means = np.where(shape > 0, layout.mean, backbone.values)
+        shaped = Fit(backbone, means, shape, layout.is_correction, drifts, spread, 0.2).improved(
+            sample, 4, learn=False
+        )
+        trials.append(replace(shaped, mean=layout.mean, variance=variance).improved(sample, 5, learn=False))
+    best = min(trials, key=lambda fit: fit.cost(sample))
     return replace(best, noise_z=excess_noise(best.residuals(sample), sample.shot_variance)).improved(rows, 5)
+
+
+def _pulses_us(domain: Domain) -> Floats:
+    """Pulses to start from: over the range their contrast stays, sags, or is lost."""
+    return np.array([0.15, 0.5, 1.1]) / max(*np.abs(domain.frequency_mhz), 5.0)
 
 
 def _strongest_fringe(rows: Rows, domain: Domain) -> tuple[int, float, float, float, float]:
@@ -91,10 +105,9 @@ def _lead(offsets_mhz: Floats, step_mhz: float) -> Floats:
 def with_best_pulses(fit: Fit, rows: Rows) -> Fit:
     """Start the pulses afresh: while lines were missing, they may have settled on a false shape."""
     layout, sample, trials = fit.backbone.layout, rows.at_most(2000), [fit]
-    for pulse_us, angle_rad in product(_PULSES_US, (1.3, 1.9)):
-        trial = fit.with_values(fit.backbone.values.copy())
-        for name in PULSE_PARAMETERS:
-            trial.backbone[name][:] = layout.mean[layout.slices[name]]
+    reset = layout.named(*PULSE_PARAMETERS) | layout.is_plain_level
+    for pulse_us, angle_rad in product(_pulses_us(layout.domain), (1.3, 1.9)):
+        trial = fit.with_values(np.where(reset, layout.mean, fit.backbone.values))
         trial.backbone["pulse_us"][:], trial.backbone["angle_rad"][:] = pulse_us, angle_rad
         trial.backbone["weight"][:] *= 0.9 / trial.backbone["weight"].sum()
         trials.append(trial)
@@ -208,12 +221,21 @@ def _pruned(fit: Fit, rows: Rows) -> Fit:
         covariance = np.linalg.inv(fit.information(rows) + np.diag(1 / fit.variance[free]))
         slots = layout.slices["weight"].start + fit.backbone.lines
         chi2 = fit.backbone.values[slots] ** 2 / covariance.diagonal()[np.searchsorted(free, slots)]
-        if chi2.min() > 2 * _NEW_FEATURE_CHI2:
+        hurdles = np.where(_is_nuclear(fit.backbone.physics), _NEW_FEATURE_CHI2 / 2, _ODD_LINE_CHI2)
+        weakest = (chi2 / hurdles).argmin()
+        if chi2[weakest] > 4 * hurdles[weakest]:
             break
-        gone = layout.line == fit.backbone.lines[chi2.argmin()]
+        gone = layout.line == fit.backbone.lines[weakest]
         trial = fit.with_values(np.where(gone, 0.0, fit.backbone.values))
         trial = replace(trial, variance=np.where(gone, 0.0, fit.variance)).improved(rows, 8, learn=False)
-        if trial.cost(rows) > fit.cost(rows) + _NEW_FEATURE_CHI2 / 2:
+        if trial.cost(rows) > fit.cost(rows) + hurdles[weakest]:
             break
         fit = trial
     return fit
+
+
+def _is_nuclear(physics: Physics) -> Mask:
+    """Whether each line is the strongest, or lies a nitrogen's splitting away from another."""
+    distances_mhz = np.abs(np.subtract.outer(physics["line_mhz"], physics["line_mhz"]))
+    is_split = np.abs(distances_mhz[..., None] - _SPLITTINGS_MHZ) < 0.1
+    return is_split.any(axis=(1, 2)) | (physics["weight"] == physics["weight"].max())

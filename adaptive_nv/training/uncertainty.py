@@ -13,7 +13,7 @@ from adaptive_nv.training.solver import Fit
 
 _MODES, _FREQUENCIES, _PHASES = 24, 13, 6
 # The posterior omits the corrections that were too small to prove. scripts/measure_graybox.py checks this.
-_INFLATION = 1.25
+_INFLATION = 1.4
 _UNSEEN_ERROR = 0.03  # of the fringe, where no row is near
 
 

@@ -1,0 +1,73 @@
+import copy
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.interpolate import RegularGridInterpolator
+
+from adaptive_nv import load_model
+from adaptive_nv.analysis.sweeps import estimate_sweep
+from adaptive_nv.models.file import DEMO_MODEL
+from adaptive_nv.sim.presets import PRESETS
+from adaptive_nv.studies.training_sets import draw_table, rms_error
+
+
+@pytest.fixture(scope="module")
+def thermal():
+    return load_model(Path(__file__).with_name("format-1.model"))
+
+
+def test_the_shipped_model_knows_the_demos_spin():
+    model = load_model(DEMO_MODEL)
+    model.check_range(0, 10e6)
+    assert rms_error(model, PRESETS["typical"].spin.expectation) < 0.002
+
+
+def test_running_a_model_needs_no_tensorflow():
+    code = (
+        "import sys, adaptive_nv; adaptive_nv.load_model(sys.argv[1]).expectation(1e-6, 0, 1e6);"
+        "assert not {'tensorflow', 'keras'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code, DEMO_MODEL], check=True)
+
+
+def test_arguments_broadcast(thermal):
+    tau_s, env = np.linspace(1e-7, 5e-6, 300), {"temperature_c": np.array([[23.0], [27.0]]), "other": 1.0}
+    z = thermal.expectation(tau_s, 0.3, 2e6, env)
+    assert z.shape == (2, 300)
+    assert z[1, 299] == pytest.approx(thermal.expectation(5e-6, 0.3, 2e6, {"temperature_c": 27.0}), abs=1e-6)
+    assert thermal.expectation(np.array([]), 0.0, 1e6).shape == (0,)
+
+
+def test_it_extrapolates_to_finite_numbers(thermal):
+    z = thermal.expectation([[0.0], [1e-3]], 100.0, [-50e6, 80e6], {"temperature_c": 300.0})
+    assert np.abs(z).max() < 1.5
+
+
+def test_error_modes_are_interpolated_and_held_at_the_edges(thermal):
+    spans = thermal.tau_range_s, thermal.frequency_range_hz
+    axes = [np.linspace(*span, size) for span, size in zip(spans, thermal.modes.shape, strict=False)]
+    points = np.random.default_rng(0).uniform(*np.transpose(spans), (50, 2))
+    expected = RegularGridInterpolator(axes, thermal.modes.astype(float))(points)
+    assert thermal.error_modes(*points.T) == pytest.approx(expected)
+    assert thermal.error_modes(1.0, 1e9) == pytest.approx(thermal.modes[-1, -1])
+
+
+def test_a_missing_or_stray_chi_widens_the_error_and_is_named(thermal):
+    table = draw_table(PRESETS["thermal"].spin.expectation, 32, 500_000, range_hz=(3e6, 3e6))
+    envs = {"temperature_c": np.full(32, 25.0)}, {}, {"temperature_c": np.full(32, 31.0)}
+    known, missing, stray = (estimate_sweep(replace(table, env=env), thermal, (1e6, 9e6)) for env in envs)
+    assert known.systematic_hz < missing.systematic_hz < stray.systematic_hz
+    assert ["temperature_c" in found.reason for found in (known, missing, stray)] == [False, True, True]
+
+
+def test_threads_and_copies_agree(thermal):
+    tau_s = np.linspace(1e-7, 5e-6, 5000)
+    expected = [copy.deepcopy(thermal).expectation(tau_s, phi_rad, 3e6) for phi_rad in range(8)]
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda phi_rad: thermal.expectation(tau_s, phi_rad, 3e6), range(8)))
+    assert np.array_equal(found, expected)
