@@ -34,7 +34,7 @@ def measured() -> None:
     print("hincks:", ", ".join(f"{f / 1e6:.3f} ± {std / 1e6:.3f} MHz" for (f, std), *_ in lines))
 
 
-def seeded(name: str, runs: int = 200) -> None:
+def seeded(name: str, runs: int = 100) -> None:
     """150 delays to 6 µs at 100 000 shots each, T2* of 2-5 µs, a detuning of 3-6 MHz."""
     offsets_hz, weights = SPINS[name]
     tau_s, found, scores = np.linspace(20e-9, 6e-6, 150), [], []

@@ -91,7 +91,7 @@ def windows(name: str, runs: int) -> None:
 
 
 if __name__ == "__main__":
-    count = int(sys.argv[1]) if sys.argv[1:] else 200
+    count = int(sys.argv[1]) if sys.argv[1:] else 100
     allan(count)
     for field in FIELDS:
         windows(field, count)

@@ -87,7 +87,7 @@ def read_counts(path: Path | str, columns: Sequence[str] | None = None, labelled
     if not (rows := len(found.sheet.cells)):
         raise found.sheet.error("the table has no rows")
     absent = np.full(rows, np.nan)
-    frequency_hz = found.numbers("frequency_hz", gaps=not labelled) if "frequency_hz" in found else absent
+    frequency_hz = _read_labels(found, labelled) if "frequency_hz" in found else absent
     reference_photons, pi_ref = _read_reference(found) if "reference_photons" in found else (absent, absent)
     table = CountTable(
         tau_s=read_amounts(found, "tau_s"),
@@ -117,6 +117,15 @@ def runs_of(values: Floats) -> NDArray[np.int64]:
     """Number the runs of equal values from 0."""
     changes = (values[1:] != values[:-1]) & ~(np.isnan(values[1:]) & np.isnan(values[:-1]))
     return np.concatenate([[0], np.cumsum(changes)])
+
+
+def _read_labels(found: Columns, needed: bool) -> Floats:
+    try:
+        return found.numbers("frequency_hz", gaps=not needed)
+    except InputError:
+        if needed or "sweep" not in found:
+            raise
+        return np.full(len(found.sheet.cells), np.nan)  # nothing depends on them, so they stop nothing
 
 
 def _read_whole(found: Columns, name: str, gaps: bool = False) -> Floats:

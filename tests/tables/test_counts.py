@@ -144,7 +144,7 @@ def test_arrays_give_the_clean_table(tmp_path):
         (CLEAN.replace("26142", '"26142'), "quotation mark"),
         (in_units(tau="tau").to_csv(), "column 'tau': values up to 3 are too long"),
         (CLEAN.replace(",0.5,", ",90,").replace("4.25", "270"), "column 'phi_rad'.*look like degrees"),
-        (in_units(frequency="f").to_csv(), "column 'f'.*too small for a detuning"),
+        (in_units(frequency="f").drop(columns="sweep").to_csv(), "column 'f'.*too small for a detuning"),
         (FRAME.assign(tau_ns=5).to_csv(), "could both be tau_s"),
         ("tau_ns;phi;repetitions;photons;pi0;pi1\n20;0;100;1.234;14;9\n", "row 2.*fraction or thousands"),
         (HEADER, "no rows"),
@@ -205,6 +205,12 @@ def test_the_papers_own_columns():
     for name in ("tau_s", "phi_rad", "frequency_hz", "z"):
         np.testing.assert_allclose(getattr(original, name), getattr(clean, name), rtol=1e-5, atol=1e-12)
     assert list(original.sweep) == list(clean.sweep_index)
+
+
+def test_unreadable_labels_stop_only_what_needs_them(tmp_path):
+    assert len(read(tmp_path, FRAME.assign(frequency_hz="unknown").to_csv())) == 5
+    with pytest.raises(InputError, match="row 2, column 'frequency_hz'"):
+        read_counts(tmp_path / "table.csv", labelled=True)
 
 
 def test_sweeps_keep_their_labels_and_order(tmp_path):
