@@ -30,7 +30,7 @@ def walking(rate: float, random: np.random.Generator) -> Floats:
 
 
 def jumping(size_hz: float, random: np.random.Generator) -> Floats:
-    return size_hz * (random.uniform(5, 6) < TIMES_S)
+    return np.where(random.uniform(5, 6) < TIMES_S, size_hz, 0.0)
 
 
 # Each field's course, its size, and the swing of the light.

@@ -95,9 +95,7 @@ def fit_fringe(fringe: Fringe) -> FringeFit:
     wild = np.abs(residuals - np.median(residuals)) > _OUTLIER_SIGMAS * spread
     # A few wild points are glitches; many are a fringe that the fit has missed.
     wild &= wild.sum() <= 1 + len(wild) // 30
-    points, outliers = (
-        Points(*(a[rows] for a in everything[:4]), everything.span_s) for rows in (~wild, wild)
-    )
+    points, outliers = everything.rows(~wild), everything.rows(wild)
     if wild.any():
         shape = find_lines(points)
     if not shape.cycles:
@@ -116,7 +114,7 @@ def _merge(fringe: Fringe, level: float, scale: float) -> tuple[Points, float | 
     precision = np.ones_like(t) if fringe.error is None else (scale / fringe.error) ** 2
     if len(t) > _MAX_POINTS:
         groups = np.unique(np.round(t * _MAX_POINTS) + 1j * phi_rad, return_inverse=True)[1]
-        total = np.bincount(groups, precision)
+        total = np.bincount(groups, precision).astype(float)
         t, phi_rad, y = (np.bincount(groups, precision * column) / total for column in (t, phi_rad, y))
         precision, phi_rad = total, phi_rad.round(12)
     order, unit_error = np.lexsort((y, phi_rad, t)), float(precision.mean() ** -0.5)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import least_squares
 from scipy.signal import find_peaks
 
@@ -24,6 +25,9 @@ class Points(NamedTuple):
     y: Floats
     weight: Floats
     span_s: float
+
+    def rows(self, chosen: NDArray[np.bool_]) -> "Points":
+        return Points(self.t[chosen], self.phi_rad[chosen], self.y[chosen], self.weight[chosen], self.span_s)
 
     @property
     def nyquist(self) -> float:
@@ -70,7 +74,7 @@ class Shape:
 def solve(shape: Shape, points: Points) -> tuple[Floats, Floats]:
     """The basis's best coefficients, and the weighted residuals."""
     basis, y = shape.basis(points.t, points.phi_rad) * points.weight[:, None], points.y * points.weight
-    coefficients = np.linalg.lstsq(basis, y, rcond=1e-8)[0]
+    coefficients = np.linalg.lstsq(basis, y, rcond=1e-8)[0].astype(float)
     return coefficients, y - basis @ coefficients
 
 
@@ -86,9 +90,10 @@ def find_lines(points: Points) -> Shape:
         starts = _with_another_line(latest, points) + _multiplets(latest, lines, points)
         starts += _with_a_line_split(latest, points)
         latest = _best([polish(start, points) for start in starts], points)
-        for change in ({"free_exponent": True}, {"moving_baseline": True}):
-            variants = [replace(latest, **dict.fromkeys(change, value)) for value in (False, True)]
-            latest = _best([latest, *(polish(shape, points) for shape in variants)], points)
+        toggled = replace(latest, free_exponent=not latest.free_exponent)
+        latest = _best([latest, polish(toggled, points)], points)
+        toggled = replace(latest, moving_baseline=not latest.moving_baseline)
+        latest = _best([latest, polish(toggled, points)], points)
         best = _best([best, latest], points)
     return best
 

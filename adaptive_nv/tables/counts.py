@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from adaptive_nv.errors import InputError
 from adaptive_nv.models.base import Floats
 from adaptive_nv.tables.columns import Columns
 from adaptive_nv.tables.formats import read_sheet
