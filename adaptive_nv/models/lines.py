@@ -59,7 +59,7 @@ class Lines(Model):
     def envelope(self, tau_s: ArrayLike) -> NDArray[np.complex128]:
         """The decay times the beat between the lines."""
         total = self._terms(tau_s) @ self.weights
-        return total if self.sides_known else total.real + 0j
+        return np.asarray(total if self.sides_known else total.real, dtype=complex)
 
     def coefficients(
         self, tau_s: ArrayLike, phi_rad: ArrayLike, frequency_hz: ArrayLike, env: EnvArrays | None = None

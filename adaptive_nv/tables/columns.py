@@ -39,7 +39,7 @@ class Columns:
                 n: rank for n in free if (rank := names.match_header(sheet.headers[n], kind)) is not None
             }
             self._adopt(name, [n for n in ranks if ranks[n] == min(ranks.values())])
-        env = {n: name for n in free if (name := names.env_name(sheet.headers[n]))}
+        env = {n: reading for n in free if (reading := names.env_name(sheet.headers[n]))}
         for name in env.values():
             self._adopt(f"env_{name}", [n for n in env if env[n] == name])
 
