@@ -9,9 +9,11 @@ from typing import Any
 import typer.main
 
 from adaptive_nv.cli.main import build_app
+from adaptive_nv.units import format_quantity
 
 PAGE = Path(__file__).parents[1] / "docs/reference.md"
 HEADING = "## Every command\n"
+UNITS = {"FREQUENCY": "Hz", "TIME": "s"}
 
 
 def page() -> str:
@@ -33,7 +35,8 @@ def row(parameter: Any) -> str:
     if parameter.required:
         stated = "required"
     elif not stated and default is not None and default is not False:
-        stated = f"`{default:g}`" if isinstance(default, float) else f"`{default}`"
+        unit = UNITS.get(parameter.metavar) if isinstance(default, float) else None
+        stated = format_quantity(default, unit) if unit else f"`{default}`"
     return f"| `{name if name.startswith('--') else name.upper()}` | {meaning} | {stated} |"
 
 

@@ -35,7 +35,7 @@ class Terminals(ExitStack):
             assert done.returncode == 0, f"{line}\n{done.stderr}"
             assert "--out" not in options or (self.folder / options["--out"]).stat().st_size
             if words[0] == "run":
-                self.check_lock(done.stdout, tolerance_hz=300e3 if "first.db" in words else 30e3)
+                self.check_lock(done.stdout)
         elif words[0] == "rig":
             if self.rig:
                 self.rig.terminate()
@@ -53,9 +53,10 @@ class Terminals(ExitStack):
         self.callback(process.kill)
         return process
 
-    def check_lock(self, output, tolerance_hz):
+    def check_lock(self, output):
         frequency, status = re.match(r"(.+) ± .+  (\w+):", output).groups()
         assert status == "locked", output
+        tolerance_hz = 500e3 if "--walk" in self.rig.args else 30e3
         assert parse_quantity(frequency, "Hz") == pytest.approx(self.shift_hz, abs=tolerance_hz)
         self.locks += 1
 

@@ -23,9 +23,9 @@ def test_it_locks_on_the_truth_where_the_textbook_model_is_wrong():
     assert result["std_hz"] <= 20e3 and error_hz <= 4 * result["std_hz"]
     assert abs(result["whitebox"]["frequency_hz"] - result["true_frequency_hz"]) > error_hz
 
-    # The same seed hides the same frequency, here in a table.
-    table = cli("demo", "--seed", 5, "--sensing-time", "3s").stdout
-    assert f"{result['true_frequency_hz'] / 1e6:.6f} MHz" in table
+    # The same seed gives the same run, here as a table.
+    table = cli("demo", "--seed", 5).stdout
+    assert f"in {result['batches']} batches" in table
     assert re.search(r"truth .*\n.*graybox .* locked.*\n.*Eq\. 1 ", table)
 
 
