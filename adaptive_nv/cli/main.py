@@ -2,7 +2,8 @@
 
 import io
 import sys
-from importlib import import_module
+from importlib import import_module, metadata
+from typing import Annotated
 
 import typer
 
@@ -15,10 +16,26 @@ COMMANDS = (
 )
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"adaptive-nv {metadata.version('adaptive-nv')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """Adaptive Ramsey magnetometry for a single NV centre."""
+
+
 def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
     """Each command is the function of its own name in the module of its own name."""
-    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-    app.callback(help="Adaptive Ramsey magnetometry for a single NV centre.")(lambda: None)
+    app = typer.Typer(
+        add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+    )
+    app.callback()(_root)
     for name in names:
         app.command(name)(getattr(import_module(f"adaptive_nv.cli.{name}"), name))
     return app
