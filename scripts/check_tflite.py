@@ -51,9 +51,8 @@ def main() -> None:
         for path in sys.argv[1:] or [str(DEMO_MODEL)]:
             if not isinstance(model := load_model(path), Graybox):
                 sys.exit(f"{path} is no graybox, so it holds no .tflite")
-            print(
-                f"{path}: tflite-runtime 2.14 is within {(found := difference(model, python, folder)):.1e} of LiteRT"
-            )
+            found = difference(model, python, folder)
+            print(f"{path}: tflite-runtime 2.14 is within {found:.1e} of LiteRT")
             if not found <= TOLERANCE:
                 sys.exit(f"That is more than {TOLERANCE}.")
 

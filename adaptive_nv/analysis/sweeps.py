@@ -15,9 +15,10 @@ from adaptive_nv.units import format_quantity
 MAX_ROWS, MAX_CELLS = 50_000, 200_000_000
 _RIVALS = 12
 _LOCK_MASS, _SIGMAS_95 = 0.99, 1.959964
-_CAUTION = 2.0
+_CAUTION = 1.25
 """A model's errors are shared by neighbouring rows, so evidence between peaks counts for this much less."""
-_MOST_SCATTER, _LEAST_CONTRAST = 2.5, 0.5
+_CLEAR_FRINGE, _NO_FRINGE = math.log(1000), -math.log(100)  # the log odds against a flat signal
+_MOST_SCATTER, _MOST_SCATTER_WITHOUT_FRINGE, _LEAST_CONTRAST = 2.5, 1.6, 0.5
 
 
 def estimate_sweep(table: CountTable, model: Model, range_hz: tuple[float, float]) -> Estimate:
@@ -82,8 +83,8 @@ def _summary(sweep: Sweep, grid_hz: Floats, values: Floats, range_hz: tuple[floa
         return _unknown(range_hz, fault, frequency_hz, systematic_hz)
     half_hz = _SIGMAS_95 * peak_std_hz
     low_hz, high_hz = frequency_hz - half_hz, frequency_hz + half_hz
-    if for_fringe < math.log(1000):
-        reason = "too few counts to be sure of a fringe"
+    if for_fringe < _CLEAR_FRINGE:
+        reason = "the counts show no clear fringe"
         return _unknown(range_hz, reason, frequency_hz, systematic_hz)._replace(status=Status.AMBIGUOUS)
     if cautious @ in_peak < _LOCK_MASS * cautious.sum():
         shares = np.cumsum(cautious) / cautious.sum()
@@ -104,11 +105,12 @@ def _summary(sweep: Sweep, grid_hz: Floats, values: Floats, range_hz: tuple[floa
 def _misfit(sweep: Sweep, frequency_hz: float, for_fringe: float) -> str:
     """Why even the best frequency does not explain the counts, if it does not."""
     _, contrast, _, scatter = (value.item() for value in sweep.freely_fitted(frequency_hz))
-    if scatter > _MOST_SCATTER:
+    is_clear = for_fringe > _CLEAR_FRINGE
+    if scatter > (_MOST_SCATTER if is_clear else _MOST_SCATTER_WITHOUT_FRINGE):
         return f"at the best frequency the residuals are {scatter:.1f} times the expected noise"
-    if for_fringe < -math.log(100):
+    if for_fringe < _NO_FRINGE:
         return "the counts show no fringe within the range"
-    if for_fringe > math.log(1000) and not _LEAST_CONTRAST < contrast < 1 / _LEAST_CONTRAST:
+    if is_clear and not _LEAST_CONTRAST < contrast < 1 / _LEAST_CONTRAST:
         return f"the fringe has {contrast:.0%} of the model's contrast"
     return ""
 

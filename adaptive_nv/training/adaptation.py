@@ -8,11 +8,10 @@ from adaptive_nv.models.base import Model
 from adaptive_nv.models.graybox import scale_env
 from adaptive_nv.tables.counts import CountTable
 from adaptive_nv.training.rows import Domain, Rows
-from adaptive_nv.training.solver import Fit, first_drifts
+from adaptive_nv.training.solver import Fit, excess_noise, first_drifts
 
 _ROWS, _NOMINAL_NOISE_Z = 6000, 0.004
-# How far a rig may have moved. These always follow the new rows; the rest move only on evidence.
-_DRIFT_STD = {"delay_us": 0.03, "phase_rad": 0.2, "angle_rad": 0.2, "log_decay_us": 0.3, "weight": 0.03}
+_LINE_DRIFT_MHZ, _WEIGHT_DRIFT = 0.05, 0.1
 
 
 def joint_domain(old: Model, table: CountTable) -> Domain:
@@ -49,14 +48,17 @@ def rows_from(old: Model, domain: Domain) -> Rows:
 def adapted(old: Fit, rows: Rows) -> Fit:
     """A fit to the new rows whose prior is centred on the old backbone."""
     layout, values = old.backbone.layout, old.backbone.values
-    exists = (layout.line < 0) | np.isin(layout.line, old.backbone.lines)
-    std, learned = np.where(layout.is_correction, 0.0, layout.std / 10), np.ones(len(values), bool)
-    for name, drift_std in _DRIFT_STD.items():
-        std[layout.slices[name]], learned[layout.slices[name]] = drift_std, False
-    std[layout.slices["line_mhz"]] = 0.02
+    std = np.where(layout.is_correction, 0.0, layout.std / 2)
+    std[layout.named("line_mhz", "split_mhz")], std[layout.named("weight")] = _LINE_DRIFT_MHZ, _WEIGHT_DRIFT
+    std[layout.named("weight", "line_mhz", "split_mhz", "split_imbalance") & (values == 0)] = 0.0
     drifts, spread = first_drifts(rows, float(np.exp(old.backbone["log_decay_us"][0])))
-    fit = Fit(old.backbone, values, np.where(exists, std**2, 0.0), learned, drifts, spread, 0.2)
-    return _retimed(fit, rows).improved(rows, learn=False).improved(rows)
+    fit = Fit(old.backbone, values, std**2, np.ones(len(values), bool), drifts, spread, 0.2)
+    # All of the physics moves until the noise is known. Then what shows no evidence of drift goes back.
+    fit = _retimed(fit, rows)
+    for _ in range(2):
+        fit = fit.improved(rows, learn=False)
+        fit = replace(fit, noise_z=excess_noise(fit.residuals(rows), rows.shot_variance))
+    return fit.improved(rows)
 
 
 def _retimed(fit: Fit, rows: Rows) -> Fit:

@@ -40,10 +40,12 @@ def validated(find: Callable[[Rows], Fit], rows: Rows) -> Validation:
 def found_afresh(rows: Rows, domain: Domain, progress: Callable[[float], None]) -> Fit:
     """Find the lines while only the pulses' corrections are allowed, since those cannot mimic a line."""
     rows = rows.at_most(_SEARCH_ROWS)
-    fit, faults = screen(first_fit(rows, domain), rows)
+    # Lines come before screening: while one is missing, sound sweeps can look faded or mislabelled.
+    fit = grown(first_fit(rows, domain), rows)
+    progress(0.3)
+    fit, faults = screen(fit, rows)
     fit, faults = screen(fit.improved(sound(rows, faults), 5), rows)
     rows = sound(rows, faults)
-    progress(0.2)
     fit = grown(fit, rows)
     progress(0.5)
     fit = with_best_pulses(fit, rows)

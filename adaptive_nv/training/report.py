@@ -2,11 +2,14 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from adaptive_nv.pages import Facts, Note, Plot, Section, Table, write_page
 from adaptive_nv.training import report_plots as plots
 from adaptive_nv.training.result import Training
 from adaptive_nv.units import format_quantity
 
+_FINE_STEP_US = 0.1  # resolves lines within 5 MHz of f
 MODEL_NAMES = {
     "equation_1": "Eq. 1",
     "fitted_whitebox": "fitted whitebox",
@@ -48,6 +51,12 @@ def warnings(training: Training) -> list[str]:
         )
     if rms["graybox"] > 1.05 * rms["fitted_whitebox"]:
         notes.append("A fitted whitebox does better than this model: it needs more rows or more steps.")
+    delays_us = np.unique(training.rows.tau_us.round(4))
+    if (step_us := np.diff(delays_us).min(initial=np.inf)) > _FINE_STEP_US:
+        notes.append(
+            f"The delays are {step_us:.2g} µs or more apart, so a line could be mistaken for another "
+            f"{1 / step_us:.2g} MHz away. Check the lines found, or add rows at delays in between."
+        )
     return notes
 
 

@@ -11,7 +11,7 @@ from adaptive_nv.training.solver import OFFSET_MHZ, Fit
 from adaptive_nv.units import format_quantity
 
 _MIN_ROWS = 6
-_CLEARLY_BETTER = 25.0  # in χ²
+_CLEARLY_BETTER, _WILD_CHI2 = 25.0, 12.0  # of a sweep, and of one row
 
 
 class _Alone(NamedTuple):
@@ -50,20 +50,34 @@ def screen(fit: Fit, rows: Rows) -> tuple[Fit, dict[int, str]]:
 
 def _fit_alone(offsets_mhz: Floats, shapes: Floats, signal: Floats, weights: Floats) -> _Alone:
     """Keep the first offset unless another fits clearly better. Contrast and level are free."""
-    share = weights / weights.sum()
+    chi2 = _scaled(shapes, signal, weights, weights)[2].clip(max=25).sum(axis=1)
+    found = []
+    for index in (0, int(chi2.argmin())):
+        trusted = weights
+        for _ in range(5):  # a wild row must not condemn its sweep
+            contrast, power, squares = (x[0] for x in _scaled(shapes[[index]], signal, weights, trusted))
+            trusted = weights / (1 + squares / _WILD_CHI2)
+        total = squares.clip(max=_WILD_CHI2).sum()
+        found.append(_Alone(offsets_mhz[index], contrast, power**-0.5, total, len(signal) - 3))
+    return found[1] if found[0].chi2 - found[1].chi2 > _CLEARLY_BETTER else found[0]
+
+
+def _scaled(
+    shapes: Floats, signal: Floats, weights: Floats, trusted: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """For each shape, the contrast that the `trusted` weights give, its precision, and each row's χ²."""
+    share = trusted / trusted.sum()
     shapes, signal = shapes - (shapes @ share)[:, None], signal - signal @ share
-    power = shapes**2 @ weights + 1.0
-    contrast = np.maximum((shapes @ (weights * signal) + 1.0) / power, 0.0)
-    chi2 = np.minimum((signal - contrast[:, None] * shapes) ** 2 * weights, 25).sum(axis=1)
-    best = int(chi2.argmin()) if chi2[0] - chi2.min() > _CLEARLY_BETTER else 0
-    return _Alone(offsets_mhz[best], contrast[best], power[best] ** -0.5, chi2[best], len(signal) - 3)
+    power = shapes**2 @ trusted + 1.0
+    contrast = np.maximum((shapes @ (trusted * signal) + 1.0) / power, 0.0)
+    return contrast, power, (signal - contrast[:, None] * shapes) ** 2 * weights
 
 
 def _fault(sweep: _Alone, limit_mhz: float) -> str:
     if abs(sweep.contrast - 1) > max(0.4, 4 * sweep.contrast_std):
         return f"its fringe has {sweep.contrast:.0%} of the usual contrast"
     if sweep.chi2 > max(3 * sweep.dof, sweep.dof + 8 * np.sqrt(2 * sweep.dof)):
-        return f"its residuals are {np.sqrt(sweep.chi2 / sweep.dof):.1f} times the usual"
+        return f"its residuals are at least {np.sqrt(sweep.chi2 / sweep.dof):.1f} times the usual"
     if abs(sweep.offset_mhz) > limit_mhz:
         return f"its fringe is {format_quantity(sweep.offset_mhz * 1e6, 'Hz', 2)} from its label"
     return ""

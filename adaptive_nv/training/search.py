@@ -32,7 +32,7 @@ def first_fit(rows: Rows, domain: Domain) -> Fit:
     layout = Layout(domain)
     variance = np.where(layout.is_correction | (layout.line > 0), 0.0, layout.std**2)
     variance[layout.named("split_mhz", "split_imbalance")] = 0.0
-    # The level can outweigh the fringe. Left to the pulses alone, it would drag them, and then the rest, astray.
+    # The level can outweigh the fringe; left to the pulses alone, it would drag the whole fit astray.
     variance[layout.is_plain_level] = _LEVEL_STD**2
     shape = np.where(layout.is_plain_level | layout.named("pulse_us", "angle_rad", "weight"), variance, 0.0)
     drifts, spread = first_drifts(rows, decay_us)
@@ -48,7 +48,22 @@ def first_fit(rows: Rows, domain: Domain) -> Fit:
         )
         trials.append(replace(shaped, mean=layout.mean, variance=variance).improved(sample, 5, learn=False))
     best = min(trials, key=lambda fit: fit.cost(sample))
+    doublet = _as_doublet(best, delay_us, decay_us).improved(sample, 8, learn=False)
+    if doublet.cost(sample) < best.cost(sample) - _NEW_FEATURE_CHI2:
+        best = doublet
+    if best.backbone["weight"].sum() < 0:  # the same fringe, half a turn on
+        best.backbone["weight"][:] *= -1
+        best.backbone["phase_rad"][:] += np.pi
     return replace(best, noise_z=excess_noise(best.residuals(sample), sample.shot_variance)).improved(rows, 5)
+
+
+def _as_doublet(fit: Fit, delay_us: float, decay_us: float) -> Fit:
+    """¹⁵N's two lines. Found one at a time, they could each end on an alias of an even grid of τ."""
+    trial = _freed(fit, fit.backbone.layout.named("weight", "line_mhz") & (fit.backbone.layout.line == 1))
+    model = trial.backbone
+    model["line_mhz"][:2], model["weight"][:2] = (1.515, -1.515), 0.4
+    model["delay_us"][:], model["log_decay_us"][:], model["stretch"][:] = delay_us, np.log(decay_us), 2.0
+    return trial
 
 
 def _pulses_us(domain: Domain) -> Floats:
@@ -67,7 +82,8 @@ def _strongest_fringe(rows: Rows, domain: Domain) -> tuple[int, float, float, fl
     for decay_us in domain.tau_us[1] * np.array([0.03, 0.1, 0.3, 0.8]):
         offsets_mhz = _grid(_FARTHEST_LINE_MHZ, 1 / (4 * decay_us), 400)
         by_offset = np.exp(-2j * np.pi * np.outer(rows.tau_us, offsets_mhz)).astype(np.complex64)
-        weighted = signal * np.exp(-((rows.tau_us / decay_us) ** 2))
+        envelope = np.exp(-((rows.tau_us / decay_us) ** 2))
+        weighted = signal * envelope
         # Regular grids of τ or f repeat the peak, so the likelier copy gets a slight lead.
         lead = np.outer(1 - 0.02 * np.abs(delays_us), _lead(offsets_mhz, 1 / (4 * decay_us)))
         for sign in (1, -1):
@@ -78,13 +94,14 @@ def _strongest_fringe(rows: Rows, domain: Domain) -> tuple[int, float, float, fl
             i, j = np.unravel_index((np.abs(sums) * lead).argmax(), sums.shape)
             chi2 = 2 * abs(sums[i, j]) ** 2 / max(weighted @ weighted, 1e-300)
             phase_rad = np.angle(-sums[i, j] * np.exp(-2j * np.pi * offsets_mhz[j] * delays_us[i]))
-            found.append((chi2, sign, delays_us[i], offsets_mhz[j], phase_rad, decay_us))
-    if max(found)[0] < _FRINGE_CHI2:
+            explained = abs(sums[i, j]) ** 2 / max(weights @ envelope**2, 1e-300)
+            found.append((explained, chi2, sign, delays_us[i], offsets_mhz[j], phase_rad, decay_us))
+    if max(chi2 for _, chi2, *_ in found) < _FRINGE_CHI2:
         raise InputError(
             "the table shows no fringe that follows its frequency_hz; check the units of tau_s, phi_rad "
             "and frequency_hz, or collect more rows or shots"
         )
-    return max(found)[1:]
+    return max(found)[2:]
 
 
 def _plausible(rows: Rows) -> tuple[Floats, Floats]:

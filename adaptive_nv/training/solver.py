@@ -106,13 +106,16 @@ class Fit:
         return self._system(rows, self.residuals(rows)).information
 
     def drift_std(self, rows: Rows) -> Floats:
-        """The RMS of each drift among these rows' sweeps; zero where noise alone would explain it."""
+        """The spread of each drift among these rows' sweeps; zero where noise alone would explain it."""
         present, system = np.unique(rows.sweep), self._system(rows, self.residuals(rows))
         unresolved = np.einsum("sii->si", system.drift_covariance)[present]
         squares, resolved = self.drifts[present] ** 2, 1 - unresolved * self._drift_precision[present]
         chi2 = (squares / unresolved / np.maximum(resolved, 1e-12)).sum(axis=0)
         is_real = chi2 > chdtri(len(present), _DRIFT_BY_CHANCE)
-        return np.sqrt((squares + unresolved).mean(axis=0)) * is_real
+        # Drifts have heavy tails, so 1.96 spreads must also reach an upper bound on their 95th percentile.
+        share = min(0.95 + 0.28 / np.sqrt(len(present)), 1.0)
+        reach = np.quantile(squares, share, axis=0) / 1.96**2
+        return np.sqrt(np.maximum(squares.mean(axis=0), reach) + unresolved.mean(axis=0)) * is_real
 
     @property
     def _drift_precision(self) -> Floats:

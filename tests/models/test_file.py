@@ -39,8 +39,8 @@ def array(values):
 def test_a_format_1_file_opens_and_means_what_it_did():
     model = load_model(FORMAT_1)
     z = model.expectation([0.1e-6, 1e-6, 3e-6], [0.0, 1.0, 4.0], [1e6, 5e6, 9e6], {"temperature_c": 26.5})
-    assert z == pytest.approx(ZZZ, abs=1e-5)
-    assert np.linalg.norm(model.error_modes(3e-6, 5e6)) == pytest.approx(MMM, rel=1e-3)
+    assert z == pytest.approx([-0.39356, 0.609253, -0.488419], abs=1e-5)
+    assert np.linalg.norm(model.error_modes(3e-6, 5e6)) == pytest.approx(0.0014788, rel=1e-3)
 
 
 def test_a_model_survives_the_round_trip(tmp_path):

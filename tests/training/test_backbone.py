@@ -89,7 +89,7 @@ def test_drifting_labels_are_measured_and_bad_sweeps_set_aside():
     assert "from its label" in faults[5]
     assert "contrast" in faults[20]
     assert fit.drift_std(sound(rows, faults))[0] * 1e6 == pytest.approx(
-        np.delete(offsets_hz, [5, 6, 20]).std(), rel=0.15
+        np.delete(offsets_hz, [5, 6, 20]).std(), rel=0.25
     )
 
 
