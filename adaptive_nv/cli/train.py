@@ -3,7 +3,7 @@
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -50,10 +50,11 @@ def train(
     from adaptive_nv.training.train import train as train_default
     from adaptive_nv.training.train import train_paper
 
+    options: dict[str, Any] = {} if steps is None else {"steps": steps}
     trainer = train_paper if preset is Preset.PAPER else partial(train_default, start=old)
     with progress("Training") as advance:
         try:
-            training = trainer(counts, progress=advance, **({} if steps is None else {"steps": steps}))
+            training = trainer(counts, progress=advance, **options)
         except InputError as error:
             raise InputError(f"cannot train on {table}: {error}") from None
     save_model(training.model, out)

@@ -101,7 +101,8 @@ def _build(members: dict[str, bytes]) -> Model:
     if (kind := metadata["kind"]) not in KINDS:
         raise _TooNew(f"holds an unknown kind of model, {kind!r}")
     cls = resolve_name(KINDS[kind])
-    hints, values = get_type_hints(cls), {}
+    hints = get_type_hints(cls)
+    values: dict[str, Any] = {}
     for field in dataclasses.fields(cls):
         if hints[field.name] is bytes:
             values[field.name] = members[_TFLITE]

@@ -34,7 +34,7 @@ def draw_table(
     """Uniformly random settings. The rows of a sweep share their frequency, φ and temperature."""
     random, sweep = np.random.default_rng(seed), np.arange(rows) // sweep_rows
     tau_s = random.uniform(rig.tau_min_s, rig.tau_max_s, rows)
-    phi_rad, frequency_hz = (random.uniform(*span, rows)[sweep] for span in ((0, 2 * np.pi), range_hz))
+    phi_rad, frequency_hz = random.uniform(0, 2 * np.pi, rows)[sweep], random.uniform(*range_hz, rows)[sweep]
     env = {"temperature_c": random.uniform(*temperatures_c, rows)[sweep]} if temperatures_c else {}
     rate = (rig.pi0 + rig.pi1) / 2 + (rig.pi0 - rig.pi1) / 2 * truth(
         tau_s, phi_rad, frequency_hz, *env.values()

@@ -20,7 +20,7 @@ def unit_square(xp: Any, domain: Domain, points: Points) -> tuple[Any, Any]:
 
 def bumps(xp: Any, unit: Any, count: int) -> Any:
     """Overlapping Gaussians across 0 to 1: (points, count)."""
-    distance = unit[:, None] * float(count) - constant(xp, np.arange(count)[None, :] + 0.5)
+    distance = unit[:, None] * float(count) - constant(xp, np.arange(0.5, count, dtype=float)[None, :])
     return xp.exp(distance * distance * -0.5)
 
 

@@ -65,13 +65,12 @@ def write_report(training: Training, path: Path, title: str) -> None:
     gains = [
         (MODEL_NAMES[name], f"{value:.4f}", f"{value / rms['graybox']:.2f}") for name, value in rms.items()
     ]
-    found = [Facts(facts(training)), *(Note(note, warning=True) for note in warnings(training))]
     validation = (
         "Every sixth frequency was held out whole, and each model was fitted to the others. "
         "Bad sweeps are left out, and each sweep's drift is taken out for all models alike."
     )
     sections = [
-        Section("The model", found),
+        Section("The model", [Facts(facts(training)), *(Note(note, True) for note in warnings(training))]),
         Section(
             "Gain over the whiteboxes",
             [Note(validation), Table(("", "held-out RMS residual of ⟨Z⟩", "over the graybox's"), gains)],

@@ -89,7 +89,7 @@ class Rows:
 
     def __getitem__(self, rows: NDArray[Any] | slice) -> Self:
         columns = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
-        return replace(self, **{name: column[rows] for name, column in columns.items()})
+        return type(self)(**vars(self) | {name: column[rows] for name, column in columns.items()})
 
     @property
     def points(self) -> Points:

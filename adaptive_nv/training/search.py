@@ -78,8 +78,8 @@ def _strongest_fringe(rows: Rows, domain: Domain) -> tuple[int, float, float, fl
     signal = weights * np.clip(rows.z - trend(rows.frequency_mhz), *_plausible(rows))
     delays_us = _grid(_LONGEST_DELAY_US, 1 / (5 * domain.span_mhz), 250)
     by_delay = np.exp(-2j * np.pi * np.outer(delays_us, rows.frequency_mhz)).astype(np.complex64)
-    found = []
-    for decay_us in domain.tau_us[1] * np.array([0.03, 0.1, 0.3, 0.8]):
+    found: list[tuple[float, float, int, float, float, float, float]] = []
+    for decay_us in (domain.tau_us[1] * share for share in (0.03, 0.1, 0.3, 0.8)):
         offsets_mhz = _grid(_FARTHEST_LINE_MHZ, 1 / (4 * decay_us), 400)
         by_offset = np.exp(-2j * np.pi * np.outer(rows.tau_us, offsets_mhz)).astype(np.complex64)
         envelope = np.exp(-((rows.tau_us / decay_us) ** 2))
@@ -91,7 +91,7 @@ def _strongest_fringe(rows: Rows, domain: Domain) -> tuple[int, float, float, fl
                 -1j * (2 * np.pi * rows.frequency_mhz * rows.tau_us + sign * rows.phi_rad)
             )
             sums = (by_delay * demodulated.astype(np.complex64)) @ by_offset
-            i, j = np.unravel_index((np.abs(sums) * lead).argmax(), sums.shape)
+            i, j = divmod(int((np.abs(sums) * lead).argmax()), len(offsets_mhz))
             chi2 = 2 * abs(sums[i, j]) ** 2 / max(weighted @ weighted, 1e-300)
             phase_rad = np.angle(-sums[i, j] * np.exp(-2j * np.pi * offsets_mhz[j] * delays_us[i]))
             explained = abs(sums[i, j]) ** 2 / max(weights @ envelope**2, 1e-300)
@@ -111,7 +111,7 @@ def _plausible(rows: Rows) -> tuple[Floats, Floats]:
 
 def _grid(reach: float, step: float, most: int) -> Floats:
     count = min(int(reach / step), most)
-    return step * np.arange(-count, count + 1)
+    return step * np.arange(-count, count + 1, dtype=float)
 
 
 def _lead(offsets_mhz: Floats, step_mhz: float) -> Floats:

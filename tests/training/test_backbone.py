@@ -88,9 +88,9 @@ def test_drifting_labels_are_measured_and_bad_sweeps_set_aside():
     assert set(faults) == {5, 6, 20}
     assert "from its label" in faults[5]
     assert "contrast" in faults[20]
-    assert fit.drift_std(sound(rows, faults))[0] * 1e6 == pytest.approx(
-        np.delete(offsets_hz, [5, 6, 20]).std(), rel=0.25
-    )
+    true_hz, found_hz = np.delete(offsets_hz, [5, 6, 20]), fit.drift_std(sound(rows, faults))[0] * 1e6
+    assert true_hz.std() < found_hz < 1.5 * true_hz.std()
+    assert np.mean(np.abs(true_hz) < 1.96 * found_hz) >= 0.95
 
 
 def test_noisy_sweeps_that_do_not_drift_add_no_systematic_error():
