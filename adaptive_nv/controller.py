@@ -154,8 +154,8 @@ class Controller:
     def restart(self, around_hz: float | None = None, width_hz: float | None = None) -> None:
         """Forget the field, and keep the model and the brightness.
 
-        The search begins within `width_hz` (a tenth of the range by default) about `around_hz`, if that is given,
-        and still finds a field elsewhere.
+        The search begins within `width_hz` (a tenth of the range by default) about `around_hz`, if that
+        is given, and still finds a field elsewhere.
         """
         if around_hz is not None and not math.isfinite(around_hz):
             raise InputError(f"around_hz must be a finite frequency, but is {around_hz}")
@@ -169,14 +169,14 @@ class Controller:
         self.age(0.0)
 
     def update_rig(self, rig: RigInfo) -> None:
-        """Take a recalibration. Frequencies stay relative to the first `drive_hz`, so the trace has no step."""
-        old, saved = self.rig, self._posterior.checkpoint()
+        """Take a recalibration. Frequencies stay relative to the first `drive_hz`: the trace has no step."""
+        old, saved = self.rig, self.checkpoint()
         if rig == old:
             return
         self._check_rig(rig)
         if (rig.tau_min_s, rig.tau_max_s, rig.tau_step_s) != (old.tau_min_s, old.tau_max_s, old.tau_step_s):
             self._build(rig)
-            self._posterior.restore(saved)
+            self._posterior.restore(saved, self._window.shift_hz)
         if (rig.pi0, rig.pi1, rig.pi_ref) != (old.pi0, old.pi1, old.pi_ref):
             self._posterior.set_rates(rig)
             self._posterior.reset_brightness()
@@ -198,13 +198,14 @@ class Controller:
 
     def checkpoint(self) -> dict[str, Any]:
         """Plain numbers from which a controller with any model can go on."""
-        return {"time_s": self.time_s, **self._window.checkpoint(), **self._posterior.checkpoint()}
+        posterior = self._posterior.checkpoint(self.estimate.status == Status.LOCKED)
+        return {"time_s": self.time_s, **self._window.checkpoint(), **posterior}
 
     def restore(self, checkpoint: dict[str, Any]) -> None:
         self.time_s, self._has_clock = checkpoint["time_s"], True
         self._window.restore(checkpoint)
         self._place_window()
-        self._posterior.restore(checkpoint)
+        self._posterior.restore(checkpoint, self._window.shift_hz)
         self.age(0.0)
 
     @property
@@ -224,7 +225,7 @@ class Controller:
         )
 
     def posterior(self, points: int = 512) -> tuple[Floats, Floats]:
-        """Frequencies and the probability per Hz, around the peak when locked and over the range otherwise."""
+        """Frequencies and the probability per Hz: around the peak when locked, else over the range."""
         frequency_hz, std_hz, _, _, finding = self._summary
         if finding <= Finding.LOCKED_WITH_PHASE_ERROR:
             return self._posterior.density(frequency_hz - 6 * std_hz, frequency_hz + 6 * std_hz, points)

@@ -46,6 +46,11 @@ def walking(rate: float, **changes: Any) -> Scenario:
     return Scenario(name, (10, 30), world, walk_hz_per_sqrt_s=rate, **changes)
 
 
+def late_walk(f_hz: float, seed: int) -> dict[str, Any]:
+    field_hz = walk(0.8 * f_hz + 1e6, 10e3, seed + 10**6)
+    return {"field_hz": lambda time_s: field_hz(max(time_s - 30, 0.0))}
+
+
 def jumping(size_hz: float) -> Scenario:
     def world(f_hz: float, seed: int) -> dict[str, Any]:
         return {"field_hz": jump(f_hz, f_hz + math.copysign(size_hz, 5e6 - f_hz), 10.0)}
@@ -65,6 +70,7 @@ SLOW = {"dead_time_s": 0.02, "tau_step_s": 1 / 150e6}
 SCENARIOS = (
     Scenario("declared static", (1, 100), controller={"drift_hz_per_sqrt_s": 0}),
     Scenario("default", (0.15, 0.3, 1, 10)),
+    Scenario("default, for long", (100,)),
     Scenario("one setting queued", (0.15, 0.3, 1), queued=1),
     Scenario("2000 shots a batch", (0.15, 0.3, 10), controller={"repetitions": 2000}),
     Scenario("5e6 shots a batch", (1000,), controller={"repetitions": 5_000_000}),
@@ -72,6 +78,7 @@ SCENARIOS = (
     Scenario("100 MHz range", (0.5, 1), range_hz=(0.0, 100e6)),
     *map(walking, (3e3, 10e3, 50e3)),
     walking(10e3, rig=SLOW),
+    Scenario("walk of 10 kHz/√s begins at 30 s", (32, 35), late_walk, walk_hz_per_sqrt_s=10e3),
     *map(jumping, (50e3, 152e3, 305e3, 2.2e6)),
     Scenario("30% less light, no reference", (1, 10), lambda f, seed: {"brightness": 0.7}),
     Scenario("light falls 30% at 5 s, no reference", (10,), lambda f, seed: {"brightness": jump(1, 0.7, 5)}),
@@ -95,14 +102,20 @@ def play(scenario: Scenario, seed: int) -> list[tuple[float, ...]]:
     preset = IDEAL._replace(rig=replace(IDEAL.rig, **scenario.rig), spin=replace(IDEAL.spin, **scenario.spin))
     rig = SimulatedRig(preset, seed=seed, **{"field_hz": f_hz, **scenario.world(f_hz, seed)})
     controller = Controller(MODEL, rig.info.rig, scenario.range_hz, seed=seed, **scenario.controller)
-    queue, rows = [controller.ask() for _ in range(scenario.queued)], []
+    queue = [controller.ask() for _ in range(scenario.queued)]
+    rows: list[tuple[float, ...]] = []
     for time_s in scenario.times_s:
         while controller.time_s < time_s:
             queue.append(controller.ask())
             counts = rig.measure(queue.pop(0))
             controller.tell(counts.setting, counts.photons, counts.reference_photons)
-        f_hz, (estimate_hz, std_hz, (low_hz, high_hz), _, status, _) = rig.true_frequency_hz, controller.estimate
-        rows.append((estimate_hz - f_hz, std_hz, low_hz <= f_hz <= high_hz, status == "locked", status == "misfit"))
+        f_hz, (estimate_hz, std_hz, (low_hz, high_hz), _, status, _) = (
+            rig.true_frequency_hz,
+            controller.estimate,
+        )
+        rows.append(
+            (estimate_hz - f_hz, std_hz, low_hz <= f_hz <= high_hz, status == "locked", status == "misfit")
+        )
     return rows
 
 
@@ -110,9 +123,12 @@ def describe(scenario: Scenario, time_s: float, runs: np.ndarray) -> str:
     error_hz, std_hz, covered, locked, misfit = np.abs(runs.T)
     limit_hz = math.sqrt(scenario.walk_hz_per_sqrt_s * CRB_HZ_SQRT_S) or CRB_HZ_SQRT_S / math.sqrt(time_s)
     rms_hz = math.sqrt(np.mean(error_hz**2))
-    sizes = rms_hz / 1e3, rms_hz / limit_hz, np.median(error_hz) / 1e3
+    sizes = rms_hz / 1e3, rms_hz / limit_hz, np.median(error_hz) / 1e3, np.median(std_hz) / 1e3
     shares = error_hz < 25e3, error_hz < 100e3, covered, locked, misfit, locked * (error_hz > 5 * std_hz)
-    cells = *(f"{size:.2f}" if size < 100 else f"{size:.0f}" for size in sizes), *(f"{np.mean(s):.1%}" for s in shares)
+    cells = (
+        *(f"{size:.2f}" if size < 100 else f"{size:.0f}" for size in sizes),
+        *(f"{np.mean(s):.1%}" for s in shares),
+    )
     return " | ".join(("", scenario.name, f"{time_s:g}", *cells, "")).strip()
 
 
@@ -122,8 +138,9 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=400)
     parser.add_argument("--first-seed", type=int, default=0)
     arguments = parser.parse_args()
-    print("| Scenario | Time (s) | RMS (kHz) | RMS / limit | Median (kHz) | Within 25 kHz | Within 100 kHz ", end="")
-    print("| Covered | Locked | Misfit | Locked, over 5σ off |\n|" + " --- |" * 11)
+    print("| Scenario | Time (s) | RMS (kHz) | RMS / limit | Median (kHz) | Median σ (kHz) ", end="")
+    print("| Within 25 kHz | Within 100 kHz | Covered | Locked | Misfit | Locked, over 5σ off |")
+    print("|" + " --- |" * 12)
     for scenario in SCENARIOS:
         if arguments.words and not any(word in scenario.name for word in arguments.words):
             continue

@@ -8,6 +8,7 @@ import numpy as np
 
 from adaptive_nv.design import search, tracking
 from adaptive_nv.design.layout import DELAYS, FRINGES, PLAN, Workspace
+from adaptive_nv.design.particles import WORTH_REFUTING
 from adaptive_nv.inference.jit import compiled, entry
 from adaptive_nv.inference.layout import LANES
 from adaptive_nv.inference.posterior import Posterior
@@ -18,8 +19,7 @@ Choice = tuple[float, float, int, float]
 """The fields of a `Setting`. No repetitions means that the search is not finished."""
 
 _WHOLE, _BEGIN, _STEP, _FINISH = range(4)
-_WORTH_REFUTING = 5e-4
-"""A rival this heavy takes milliseconds to settle by a search, and seconds to show itself while tracking."""
+_SEARCH_ENDS_BELOW = 1.5e-3
 _MOST_REPETITIONS = 2**31 - 1
 
 
@@ -27,7 +27,8 @@ _MOST_REPETITIONS = 2**31 - 1
 def _choose(work: Workspace, is_pending: bool, stage: int) -> Choice:
     state, plan = work.state[0], work.plan[0]
     rival_mass = state.tracker_mass + state.cell_mass - state.peak_mass
-    if state.tracker_mass > max(state.cell_mass, 0.1) and rival_mass < _WORTH_REFUTING:
+    tolerated = WORTH_REFUTING if state.has_peak else _SEARCH_ENDS_BELOW
+    if state.tracker_mass > max(state.cell_mass, 0.1) and rival_mass < tolerated:
         tracking.choose(work)
     else:
         if stage in (_WHOLE, _BEGIN):

@@ -8,7 +8,7 @@ from adaptive_nv.records import RigInfo
 
 
 def cramer_rao(model: Model, rig: RigInfo, frequency_hz: float) -> tuple[float, float]:
-    """The bound in Hz·√s for a static field, measured at quadrature without dead time, and the τ that gives it."""
+    """The bound in Hz·√s for a static field, at quadrature without dead time, and the τ that gives it."""
     low_s, high_s = max(rig.tau_min_s, model.tau_range_s[0]), min(rig.tau_max_s, model.tau_range_s[1])
     tau_s = np.geomspace(max(low_s, high_s * 1e-5), high_s, 4000)
     _, a, b = model.coefficients(tau_s, 0.0, frequency_hz)

@@ -14,12 +14,16 @@ from adaptive_nv.inference.fringe import fraction
 from adaptive_nv.inference.jit import inline, kernel
 from adaptive_nv.inference.layout import LANES, Record
 
-_BATCH_SIGNAL_TO_NOISE2 = 0.1
-"""Small enough that a batch loses under 3% of its information to saturation."""
-_SHORTEST_BATCH_S = 3e-4
+_BATCH_SIGNAL_TO_NOISE2 = 0.15
+"""Small enough that a batch loses under 7% of its information to saturation."""
+_USUAL_VARIANCE = 0.4
+"""Of ⟨Z⟩ at the best setting of a search. Only more than this shortens a batch."""
+_SHORTEST_BATCH_S = 4e-4
 _IDLE_BATCH_S = 0.01
 """With no fringe in sight there is no hurry, and small batches would only fill the store."""
 _BOUND_HOLDS_BELOW = 3.0
+_WORTH_IN_CHECKS_S = 0.02
+"""A search tests the fringe at many delays, so the tracking that follows may put off its own checks."""
 
 
 @kernel
@@ -48,12 +52,10 @@ def step(work: Workspace) -> bool:
         if not 0 <= index < count:
             continue
         delays = work.delays[index]
-        shots = _shots(state, plan, delays.shortest_shot_s)
+        shots = _shots(state, plan, delays.shortest_shot_s, _USUAL_VARIANCE)
         noise = f32(plan.shot_noise_z2 / shots + state.noise_z**2)
-        if (
-            _gain_per_s(plan, f32(delays.most_power), noise, f32(shots), f32(delays.shortest_shot_s))
-            > plan.best_score
-        ):
+        bound = _gain_per_s(plan, f32(delays.most_power), noise, f32(shots), f32(delays.shortest_shot_s))
+        if bound > plan.best_score:
             _score_block(work, index, shots, noise)
             return True
     return False
@@ -73,19 +75,21 @@ def finish(work: Workspace) -> None:
     pending_pull = doubt_z2 * plan.pending_precision / (1 + doubt_z2 * plan.pending_precision)
     agreement = 0.0
     for p in range(plan.particles):
-        level_z = (plan.brightness[p] - state.brightness) * z_per_brightness - pending_pull * plan.pending_z[
-            p
-        ]
+        level_z = (plan.brightness[p] - state.brightness) * z_per_brightness
+        level_z -= pending_pull * plan.pending_z[p]
         agreement += plan.weight[p] * (plan.z[p] - mean) * level_z
     plan.last, plan.last_phase_rad = plan.best, plan.best_phase_rad + (math.pi if agreement < 0 else 0.0)
-    plan.last_repetitions = _shots(state, plan, work.tau_s[plan.best] + plan.overhead_s)
+    variance = max(work.delays[plan.best // LANES].variance[plan.best % LANES], _USUAL_VARIANCE)
+    plan.last_repetitions = _shots(state, plan, work.tau_s[plan.best] + plan.overhead_s, variance)
     plan.listed = 0
+    if not state.has_peak:
+        plan.check_credit_s = -_WORTH_IN_CHECKS_S
 
 
 @kernel
-def _shots(state: Record, plan: Record, shot_s: float) -> float:
+def _shots(state: Record, plan: Record, shot_s: float, variance: float) -> float:
     """Small batches, unless dead time makes them dear: then the maximum of log(1 + x) / (x + dead)."""
-    unit_s = shot_s * plan.shot_noise_z2 / 0.5
+    unit_s = shot_s * plan.shot_noise_z2 / variance
     dead = plan.dead_time_s / unit_s
     duration_s = unit_s * max(_BATCH_SIGNAL_TO_NOISE2, math.sqrt(2 * dead) + 0.25 * dead)
     return shots_for(

@@ -12,7 +12,7 @@ from adaptive_nv.inference.fastmath import ONE, TINY, ZERO, decay, f32, log
 from adaptive_nv.inference.fringe import knot_at
 from adaptive_nv.inference.health import phase_sigmas
 from adaptive_nv.inference.jit import kernel
-from adaptive_nv.inference.layout import LANES, TRACKER
+from adaptive_nv.inference.layout import LANES, TRACKER, Record
 
 _NEAR_BEST = 0.91
 _FEWEST_LISTED = 24
@@ -21,7 +21,8 @@ _BATCH_S = 0.01
 _SHORTEST_BATCH_S = 1e-3
 _CHECK_SHARE = 0.045
 _SHORTEST_CHECK_S = 4e-3
-_DOUBTFUL_FRINGE = 4e-3
+_PHASE_KNOWN = 1 / 0.3**2
+_DOUBTFUL_FRINGE = 4.5e-3
 
 
 @kernel
@@ -35,7 +36,7 @@ def choose(work: Workspace) -> None:
     if plan.listed == 0 or plan.list_age > _LIST_LIFE or not is_current:
         _list_near_best(work, knot)
 
-    doubts_phase = 1.5 < phase_sigmas(state.health) < 6
+    phase_share = _phase_share(state.health)
     doubts_fringe = state.misfit_mass > _DOUBTFUL_FRINGE
     shortest_s = max(_SHORTEST_CHECK_S, plan.dead_time_s)
     is_check = random_below(plan, 5) > 0 if doubts_fringe else plan.check_credit_s >= shortest_s
@@ -43,7 +44,7 @@ def choose(work: Workspace) -> None:
         # Checks come in pairs of opposite sign: on the crest for the contrast, on the slope of a short τ
         # for the phase.
         plan.checks += 1
-        is_phase_check = not doubts_fringe and (plan.checks // 2 % 3 == 0) != doubts_phase
+        is_phase_check = not doubts_fringe and (plan.checks // 2 % 3 == 0) != (phase_share > 0)
         plan.last = _strongest_of(work, knot, 8 if is_phase_check else 4 if doubts_fringe else 2)
         angle_rad = math.pi * (plan.checks % 2) + (math.pi / 2 if is_phase_check else 0.0)
         duration_s = max(shortest_s, plan.check_credit_s - plan.dead_time_s)
@@ -54,13 +55,21 @@ def choose(work: Workspace) -> None:
 
     shot_s = work.tau_s[plan.last] + plan.overhead_s
     plan.last_repetitions = shots_for(plan, duration_s, shot_s)
-    share = _CHECK_SHARE + (0.1 if doubts_phase else 0.0)
+    share = _CHECK_SHARE + phase_share
     if not doubts_fringe:
         taken_s = plan.last_repetitions * shot_s + plan.dead_time_s
         plan.check_credit_s += -taken_s if is_check else share * taken_s
     fringes, j = work.fringes[knot, plan.last // LANES], plan.last % LANES
     turns = seen_hz * (work.tau_s[plan.last] + state.delay_s)
     plan.last_phase_rad = angle_rad - math.atan2(fringes.imag[j], fringes.real[j]) - 2 * math.pi * turns
+
+
+@kernel
+def _phase_share(health: Record) -> float:
+    """More time for checks while a phase error is suspected, or a large one is not yet ruled out."""
+    if 1.5 < phase_sigmas(health) < 6:
+        return 0.3 if health.phase_information < 5 * _PHASE_KNOWN else 0.1
+    return 0.07 if health.phase_information < _PHASE_KNOWN else 0.0
 
 
 @kernel

@@ -13,7 +13,7 @@ _LOCKED, _LOST = Finding.LOCKED_WITH_PHASE_ERROR.value, Finding.NO_FRINGE.value
 
 
 class Window:
-    """The spin sees the reported frequency plus `shift_hz`: our detuning, and any move of the rig's own drive."""
+    """The spin sees the reported frequency plus `shift_hz`: our detuning, and any move of the drive."""
 
     def __init__(self, range_hz: tuple[float, float], rig: RigInfo) -> None:
         self._low_hz, self._high_hz = range_hz
@@ -45,9 +45,8 @@ class Window:
             if summary[4] > _LOCKED:
                 return False
             seen_hz, edge_hz = summary[0] + self.detuning_hz + self.drive_shift_hz, _EDGE * self._span_hz
-            return not self._low_hz + edge_hz < seen_hz < self._high_hz - edge_hz and self._include(
-                summary[0]
-            )
+            is_inside = self._low_hz + edge_hz < seen_hz < self._high_hz - edge_hz
+            return not is_inside and self._include(summary[0])
         # A lost field may be near where it last was, or anywhere in the user's range: look at each in turn.
         if self._patient_until_s is None:
             self._patient_until_s = time_s + _PATIENCE_S

@@ -18,17 +18,21 @@ _HOP_PER_S = 2e-4
 _HOP_HALF_FRINGES = 4
 _FRINGE_LOST_PER_S = 1e-3
 _FRINGE_FOUND_PER_S = 1e-4
-_NEW_DRIFT_RATE_PER_S = 3e-3
+_NEW_DRIFT_RATE_PER_S = 1.2e-3
 _LONGEST_BATCH_S = 1.0
 """A longer batch is still one count, and can answer for no more doubt than this."""
 _UNWATCHED_S = 30.0
 """With no counts at all for this long, the field may be anywhere."""
 _LONGEST_BRIGHTNESS_WALK_S = 0.05
 _JUMP_BRIGHTNESS_STD = 0.03
+_WATCHED_HALF_FRINGES = 20
+"""A further jump scrambles the fringe, which `MISFIT` notices, so while all is calm those cells sleep."""
+_CALM_MISFIT_MASS, _CALM_CELL_MASS = 2e-3, 2e-3
 
-MISFIT_PRIOR = 0.15
+MISFIT_PRIOR = 0.06
 UNKNOWN_HZ2 = 1e20
 LOCK_MASS = 0.995
+_WIDEST_WALK_HZ2 = f32(1e14)
 _NO_HOP = 0.0, 0.0, 0.0
 
 
@@ -68,11 +72,28 @@ def elapse(state: Record, blocks: Records, sensing_s: float, gap_s: float) -> No
     variance += (_JUMP_BRIGHTNESS_STD * brightness) ** 2
     reach_hz = _HOP_HALF_FRINGES * state.peak_half_width_hz
     hopping = kept * _HOP_PER_S * exposure_s * state.tracker_mass * state.spacing_hz / reach_hz
+    is_calm = state.has_peak and state.misfit_mass < _CALM_MISFIT_MASS and state.cell_mass < _CALM_CELL_MASS
+    watched_hz = _WATCHED_HALF_FRINGES * state.peak_half_width_hz + LANES / 2 * state.spacing_hz
     for index in range(CELLS, len(blocks)):
-        arrival = Arrival(to_cells, (state.spacing_hz / 2) ** 2, brightness, variance)
-        hop = hopping, (blocks[index].centre_hz - blocks[TRACKER].centre_hz) / reach_hz, 1 / reach_hz
-        _mix(blocks[index], keep, arrival, hop, times)
+        block = blocks[index]
+        apart_hz = block.centre_hz - blocks[TRACKER].centre_hz
+        if is_calm and abs(apart_hz) > watched_hz:
+            _put_to_sleep(block)
+            continue
+        # While a block slept, "no known frequency" gathered the evidence for a jump into it.
+        owed = block.is_asleep * state.misfit_mass * _JUMP_PER_S / _FRINGE_LOST_PER_S
+        block.is_asleep = 0
+        arrival = Arrival(to_cells + owed, (state.spacing_hz / 2) ** 2, brightness, variance)
+        _mix(block, keep, arrival, (hopping, apart_hz / reach_hz, 1 / reach_hz), times)
     state.total = 1.0
+
+
+@kernel
+def _put_to_sleep(block: Record) -> None:
+    if not block.is_asleep:
+        block.is_asleep, block.mass = 1, 0.0
+        for j in range(LANES):
+            block.weight[j] = ZERO
 
 
 @kernel
@@ -83,7 +104,7 @@ def _mix(
     hop: tuple[float, float, float],
     times: tuple[float, float, float, float],
 ) -> None:
-    """Merge the arrival into each lane, then let both walk. A hop adds a triangle of weight about the tracker."""
+    """Merge the arrival into each lane, then let both walk. A hop adds a triangle about the tracker."""
     arriving, variance_hz2, brightness, brightness_variance = arrival
     hopping, hop_centre, hop_per_hz = f32(hop[0]), f32(hop[1]), f32(hop[2])
     sensing_s, gap_s, cap_hz2, brightness_walk = f32(times[0]), f32(times[1]), f32(times[2]), f32(times[3])
@@ -99,7 +120,7 @@ def _mix(
         block.offset_hz[j] += share * apart_hz
         block.brightness[j] += share * apart
         block.covariance_hz[j] = stays * (block.covariance_hz[j] + share * apart_hz * apart)
-        block.variance_hz2[j] = walk_hz2 + (
+        block.variance_hz2[j] = min(walk_hz2, _WIDEST_WALK_HZ2) + (
             stays * block.variance_hz2[j] + share * (f32(variance_hz2) + stays * apart_hz * apart_hz)
         )
         block.brightness_variance[j] = brightness_walk + (

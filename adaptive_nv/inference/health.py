@@ -13,6 +13,7 @@ _DARK = 0.05
 # Old residuals fade once they fix the contrast to 3% and the phase to 3 mrad.
 _CONTRAST_MEMORY = 1e3
 _PHASE_MEMORY = 1e5
+_RECENT_PHASE_MEMORY = 60.0
 _SCATTER_MEMORY = 400.0
 _WORST_CONTRAST_ERROR = 0.4
 _WORST_DISPERSION = 25.0
@@ -22,6 +23,7 @@ _WORST_DISPERSION = 25.0
 def forget(health: Record) -> None:
     health.contrast_score = health.phase_score = health.lever_s = health.lever_s2 = 0.0
     health.contrast_information = health.phase_information = health.scatter = health.scatter_count = 0.0
+    health.recent_phase_score = health.recent_phase_information = 0.0
 
 
 @kernel
@@ -55,10 +57,20 @@ def record(
     health.lever_s = 0.99 * health.lever_s + quadrature**2 / inflated * precession_s
     health.lever_s2 = 0.99 * health.lever_s2 + quadrature**2 / inflated * precession_s**2
     regressor = quadrature * (1 - precession_s * health.lever_s / (health.lever_s2 + 1e-30))
-    information = regressor**2 / inflated
+    _record_phase(health, residual * regressor / inflated, regressor**2 / inflated)
+
+
+@kernel
+def _record_phase(health: Record, score: float, information: float) -> None:
+    """A long memory resolves a small error. It gives way to a short one when the error changes."""
     fade = _PHASE_MEMORY / (_PHASE_MEMORY + information)
-    health.phase_score = fade * health.phase_score + residual * regressor / inflated
+    health.phase_score = fade * health.phase_score + score
     health.phase_information = fade * health.phase_information + information
+    fade = _RECENT_PHASE_MEMORY / (_RECENT_PHASE_MEMORY + information)
+    recent_score = health.recent_phase_score = fade * health.recent_phase_score + score
+    recent = health.recent_phase_information = fade * health.recent_phase_information + information
+    if (recent_score - recent * health.phase_score / (health.phase_information + 1e-6)) ** 2 > 12 * recent:
+        health.phase_score, health.phase_information = recent_score, recent
 
 
 @kernel
@@ -84,7 +96,7 @@ def phase_error_hz(health: Record) -> float:
 
 @kernel
 def contrast_bound(health: Record) -> float:
-    """The most that the contrast can be, up to the model's. A weaker fringe says less than the filter thinks."""
+    """The most that the contrast can be, up to the model's: a weak fringe says less than we think."""
     information = health.contrast_information + 1e-6
     return min(max(1 + health.contrast_score / information + 2.5 / math.sqrt(information), 0.3), 1.0)
 

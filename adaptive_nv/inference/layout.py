@@ -41,7 +41,8 @@ BLOCK = np.dtype(
         # Scratch: c and W of the current setting, and the Chebyshev recurrence that builds them.
         *lanes("c", "w_real", "w_imag", "x", "term", "previous_term"),
         *doubles("centre_hz", "mass"),
-        ("padding", np.float64, (6,)),  # to a whole cache line
+        ("is_asleep", np.int64),  # empty and skipped; see drift.py
+        ("padding", np.float64, (5,)),  # to a whole cache line
     ]
 )
 
@@ -49,6 +50,7 @@ HEALTH = np.dtype(
     doubles(
         # Running regressions of the residuals; see health.py.
         *("contrast_score", "contrast_information", "phase_score", "phase_information"),
+        *("recent_phase_score", "recent_phase_information"),
         *("lever_s", "lever_s2", "scatter", "scatter_count"),
     )
 )
@@ -62,6 +64,7 @@ STATE = np.dtype(
         # What is known now. The three masses and the peak's are shares of `total`.
         *doubles("total", "tracker_mass", "misfit_mass", "cell_mass", "peak_mass", "peak_hz"),
         *doubles("tracker_variance_hz2", "brightness", "brightness_variance", "doubt_hz", "bias_hz2"),
+        *doubles("phase_error_hz"),
         *doubles("signal_surprise", "reference_surprise", "brightness_walk2_per_s"),
         ("health", HEALTH),
         ("is_new_track", np.int64),

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from adaptive_nv.inference.fastmath import ONE, ZERO, decay, f32, log
+from adaptive_nv.inference.fastmath import HALF, ONE, ZERO, decay, f32, log
 from adaptive_nv.inference.fringe import average_fringe, fraction
 from adaptive_nv.inference.jit import inline, kernel
 from adaptive_nv.inference.layout import LANES, Record
@@ -30,10 +30,11 @@ class Batch(NamedTuple):
 
 @inline
 def log_likelihood(photons: float, expected: float) -> float:
-    """Poisson's, less its value at `expected` = `photons`. As a ratio it is exact in float32 at any count."""
-    scale = max(photons, ONE)
-    ratio = expected / scale
-    return photons * log(ratio) - scale * (ratio - ONE) - (scale - photons)
+    """Poisson's, less its greatest value. The series keeps float32's digits at any count."""
+    per_photon, excess = ONE / max(photons, ONE), expected - photons
+    d = excess * per_photon
+    series = excess * d * (-HALF + d * (f32(1 / 3) + d * (f32(-1 / 4) + d * f32(1 / 5))))
+    return series if abs(excess) < f32(0.05) * photons else photons * log(expected * per_photon) - excess
 
 
 @inline
@@ -72,11 +73,8 @@ def _absorb(
 def absorb_signal(block: Record, batch: Batch, outlier_likelihood: float) -> None:
     centre_turns = fraction((block.centre_hz + batch.detuning_hz) * batch.precession_s)
     precession_s, radians_per_hz = f32(batch.precession_s), f32(2 * math.pi * batch.precession_s)
-    mean_photons, fringe_photons, photons = (
-        f32(batch.mean_photons),
-        f32(batch.fringe_photons),
-        f32(batch.photons),
-    )
+    photons = f32(batch.photons)
+    mean_photons, fringe_photons = f32(batch.mean_photons), f32(batch.fringe_photons)
     noise_z2, dispersion, outlier = f32(batch.noise_z2), f32(batch.dispersion), f32(outlier_likelihood)
     for j in range(LANES):
         fringe = average_fringe(

@@ -7,6 +7,9 @@ from adaptive_nv.inference.fastmath import ZERO, f32
 from adaptive_nv.inference.jit import kernel
 from adaptive_nv.inference.layout import CELLS, LANES, MISFIT, TRACKER, Record, Records
 
+_TAIL = 0.015
+"""So little weight, far out, would swell a peak's variance but hardly move its 95% interval."""
+
 
 class Peak(NamedTuple):
     weight: float
@@ -20,6 +23,8 @@ def weigh(state: Record, blocks: Records) -> None:
     total, heaviest = 1e-300, 0
     for index in range(len(blocks)):
         block, mass = blocks[index], ZERO
+        if block.is_asleep:
+            continue
         for j in range(LANES):
             mass += block.weight[j]
         block.mass = mass
@@ -55,18 +60,14 @@ def _measure_brightness(state: Record, block: Record) -> None:
 
 @kernel
 def gather(blocks: Records, start: int, stop: int, around_hz: float, half_width_hz: float) -> Peak:
-    """The moments of the Gaussians near a frequency, in the blocks from `start` to `stop` that have a fringe."""
+    """The moments of the Gaussians near a frequency, in blocks `start` to `stop` but for `MISFIT`."""
     weight = first = second = 0.0
     for index in range(start, stop):
-        if index == MISFIT:
+        if index == MISFIT or blocks[index].is_asleep:
             continue
         block = blocks[index]
-        centre_hz, block_weight, block_first, block_second = (
-            f32(block.centre_hz - around_hz),
-            ZERO,
-            ZERO,
-            ZERO,
-        )
+        centre_hz = f32(block.centre_hz - around_hz)
+        block_weight = block_first = block_second = ZERO
         for j in range(LANES):
             apart_hz = centre_hz + block.offset_hz[j]
             counted = block.weight[j] if abs(apart_hz) < f32(half_width_hz) else ZERO
@@ -82,8 +83,10 @@ def gather(blocks: Records, start: int, stop: int, around_hz: float, half_width_
 def highest_peak(state: Record, blocks: Records) -> Peak:
     tracker, reach_hz = blocks[TRACKER], state.peak_half_width_hz
     if state.cell_mass < 1e-4 * state.tracker_mass:
-        return Peak(tracker.mass, tracker.centre_hz, state.tracker_variance_hz2)
+        return Peak(tracker.mass, tracker.centre_hz, _core_variance_hz2(tracker))
     followed = gather(blocks, TRACKER, len(blocks), tracker.centre_hz, reach_hz)
+    if tracker.mass > (1 - _TAIL) * followed.weight:
+        followed = Peak(followed.weight, tracker.centre_hz, _core_variance_hz2(tracker))
     if state.tracker_mass > state.cell_mass:
         return followed
     top_weight, top_hz = -1.0, 0.0
@@ -97,6 +100,20 @@ def highest_peak(state: Record, blocks: Records) -> Peak:
     found = gather(blocks, TRACKER, len(blocks), top_hz, reach_hz)
     found = gather(blocks, TRACKER, len(blocks), found.mean_hz, reach_hz)
     return followed if state.tracker_mass > 0 and followed.weight > found.weight else found
+
+
+@kernel
+def _core_variance_hz2(tracker: Record) -> float:
+    """The tracker's variance, with its fastest drifts, while they are a mere tail, no wider than the next."""
+    edge, tail = LANES - 1, tracker.weight[LANES - 1]
+    while edge > 0 and tail < _TAIL * tracker.mass:
+        edge -= 1
+        tail += tracker.weight[edge]
+    widest_hz2, total = tracker.variance_hz2[edge] + tracker.offset_hz[edge] * tracker.offset_hz[edge], ZERO
+    for j in range(LANES):
+        own_hz2 = tracker.variance_hz2[j] + tracker.offset_hz[j] * tracker.offset_hz[j]
+        total += tracker.weight[j] * (own_hz2 if j <= edge else widest_hz2)
+    return total / tracker.mass
 
 
 @kernel

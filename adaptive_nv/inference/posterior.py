@@ -1,6 +1,7 @@
 """The posterior as Python sees it: setting it up, starting it, saving it and drawing it."""
 
 import math
+import zlib
 from functools import partial
 from typing import Any
 
@@ -43,7 +44,7 @@ FINDINGS = {
 _MAX_CELLS = 2**18
 _GUARD_DENSITY = 0.2
 _FIRST_BRIGHTNESS_STD = 0.15
-_DRIFT_RATIO = 1.3
+_DRIFT_RATIO = 1.4
 
 
 class Posterior:
@@ -75,6 +76,7 @@ class Posterior:
             bias_hz=np.zeros(tables.modes.shape[-1], np.float32),
         )
         self.state, self._blocks = self.arrays.state[0], self.arrays.blocks
+        self._model_digest = zlib.crc32(np.append(tables.series, model.delay_s).tobytes())
         low_hz, high_hz = tables.band_hz
         constants = {
             "delay_s": model.delay_s,
@@ -109,11 +111,11 @@ class Posterior:
         if drift_hz_per_sqrt_s is None:
             rates = scales.fastest_drift_hz_per_sqrt_s / _DRIFT_RATIO ** np.arange(LANES)[::-1]
             blocks["drift_hz2_per_s"][TRACKER] = np.append(0.0, rates[1:] ** 2)
-            blocks["drift_hz2_per_s"][CELLS:] = (rates[-1] / 15) ** 2
+            blocks["drift_hz2_per_s"][CELLS:] = (rates[-1] / 70) ** 2
         else:
             blocks["drift_hz2_per_s"] = drift_hz_per_sqrt_s**2
-        # Every decade of drift is as likely as the next, but for the very fastest.
-        prior = np.minimum(np.arange(1, LANES + 1)[::-1] / 12, 1.0)
+        # Most weight goes to walks that show within seconds, so that stillness must be earned by counts.
+        prior = np.interp(np.arange(LANES), [0, 1, 13, 18, 23, 27, 31], [0.5, 0.1, 0.15, 1, 1, 0.2, 0.02])
         blocks["prior"][TRACKER], blocks["prior"][MISFIT] = prior / prior.sum(), 1 / LANES
         blocks["contrast"][MISFIT] = np.linspace(-0.5, 1.5, LANES).clip(0)
         blocks["home_hz"][CELLS:] = (np.arange(LANES) - (LANES - 1) / 2) * self.state["spacing_hz"]
@@ -145,11 +147,11 @@ class Posterior:
 
     def _fill_cells(self, weight: Floats) -> None:
         cells = self._blocks[CELLS:]
-        cells["weight"], cells["offset_hz"] = weight, cells["home_hz"]
+        cells["weight"], cells["offset_hz"], cells["is_asleep"] = weight, cells["home_hz"], 0
         cells["variance_hz2"], cells["covariance_hz"] = (self.state["spacing_hz"] / 2) ** 2, 0.0
 
     def restart(self, around_hz: float | None = None, width_hz: float = 0.0) -> None:
-        """Forget the field. A hint takes most of the weight, never all, so that a wrong one only costs time."""
+        """Forget the field. A hint never takes all the weight, so that a wrong one only costs time."""
         blocks, weight = self._blocks, self._blocks["prior"][CELLS:].astype(float)
         if around_hz is not None:
             distance = (self._cell_homes_hz() - around_hz) / max(width_hz / 2, self.state["spacing_hz"])
@@ -175,24 +177,31 @@ class Posterior:
         weight = np.cumsum(tracker["weight"] if self.state["tracker_mass"] > 0.5 else tracker["prior"])
         return math.sqrt(tracker["drift_hz2_per_s"][np.searchsorted(weight, weight[-1] / 2)])
 
-    def checkpoint(self) -> dict[str, Any]:
-        """The tracker and the brightness. A search in progress is not worth keeping."""
+    def checkpoint(self, is_locked: bool) -> dict[str, Any]:
+        """The tracker, its health and the brightness. Anything short of a lock is searched for afresh."""
         tracker = self._blocks[TRACKER]
+        error_hz2 = self.state["bias_hz2"] + self.state["phase_error_hz"] ** 2
         return {
             "brightness": float(self.state["brightness"]),
             "brightness_variance": float(self.state["brightness_variance"]),
             "frequency_hz": float(tracker["centre_hz"]),
-            "variance_hz2": float(self.state["tracker_variance_hz2"] + self.state["bias_hz2"]),
-            "drift_weights": (tracker["weight"] / self.state["total"]).tolist(),
+            "variance_hz2": float(self.state["tracker_variance_hz2"] + error_hz2),
+            "drift_weights": (is_locked * tracker["weight"] / self.state["total"]).tolist(),
+            "health": list(self.state["health"].item()),
+            "model_digest": self._model_digest,
         }
 
-    def restore(self, checkpoint: dict[str, Any]) -> None:
+    def restore(self, checkpoint: dict[str, Any], detuning_hz: float) -> None:
         self.reset_brightness(checkpoint["brightness"], checkpoint["brightness_variance"])
         self.restart()
         self._blocks["weight"] *= max(1 - sum(checkpoint["drift_weights"]), 1e-6)
         tracker = self._blocks[TRACKER]
         tracker["weight"], tracker["centre_hz"] = checkpoint["drift_weights"], checkpoint["frequency_hz"]
         tracker["variance_hz2"] = checkpoint["variance_hz2"]
+        self.wait(0.0, detuning_hz)
+        # The health checks judged one model, and say nothing of another.
+        if checkpoint["model_digest"] == self._model_digest:
+            self.state["health"] = tuple(checkpoint["health"])
 
     def density(self, low_hz: float, high_hz: float, points: int) -> tuple[Floats, Floats]:
         """Probability per Hz on an even grid, given that there is a fringe."""

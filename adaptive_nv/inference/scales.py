@@ -33,8 +33,9 @@ def guard_hz(rig: RigInfo, range_hz: tuple[float, float], wanted_hz: float) -> f
     if span_hz * rig.tau_step_s > 0.95:
         raise InputError(
             f"a range of {format_quantity(span_hz, 'Hz')} is too wide for the rig's τ step of "
-            f"{format_quantity(rig.tau_step_s, 's')}: frequencies {format_quantity(1 / rig.tau_step_s, 'Hz')} "
-            f"apart give the same fringe. Keep it under {format_quantity(0.95 / rig.tau_step_s, 'Hz')}"
+            f"{format_quantity(rig.tau_step_s, 's')}, at which frequencies "
+            f"{format_quantity(1 / rig.tau_step_s, 'Hz')} apart give the same fringe (they alias). "
+            f"Keep it under {format_quantity(0.95 / rig.tau_step_s, 'Hz')}"
         )
     return min(wanted_hz, (1 / max(rig.tau_step_s, 1e-15) - span_hz) / 4)
 

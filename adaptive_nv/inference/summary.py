@@ -49,7 +49,8 @@ def summarise(arrays: Arrays, detuning_hz: float) -> Summary:
     systematic_hz2 = bias_hz2 + state.offset_std_hz**2 + state.doubt_hz**2
     variance_hz2 = peak.variance_hz2
     if state.has_peak:
-        systematic_hz2 += health.phase_error_hz(state.health) ** 2
+        state.phase_error_hz = health.phase_error_hz(state.health)
+        systematic_hz2 += state.phase_error_hz**2
         variance_hz2 /= health.contrast_bound(state.health) ** 2
     std_hz = math.sqrt(variance_hz2 + systematic_hz2)
     low_hz, high_hz = peak.mean_hz - _SIGMAS_95 * std_hz, peak.mean_hz + _SIGMAS_95 * std_hz

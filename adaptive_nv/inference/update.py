@@ -32,7 +32,7 @@ def update(
     sensing_s: float,
     gap_s: float,
 ) -> Summary:
-    """Pass the time, then absorb a batch. With no repetitions only time passes; a negative reference is none."""
+    """Pass the time, then absorb a batch. No repetitions is no batch; a negative reference is none."""
     state, blocks, nodes_s = arrays.state[0], arrays.blocks, arrays.tau_s
     elapse(state, blocks, sensing_s, gap_s)
     if repetitions > 0 and reference_photons >= 0 and state.reference_rate > 0:
@@ -42,7 +42,8 @@ def update(
         node = nearest_node(nodes_s, tau_s)
         load_row(arrays, node, tau_s, phi_rad)
         for index in range(len(blocks)):
-            evaluate_row(arrays, blocks[index], detuning_hz)
+            if not blocks[index].is_asleep:
+                evaluate_row(arrays, blocks[index], detuning_hz)
         modes = arrays.modes[node, knot_at(state, blocks[TRACKER].centre_hz + detuning_hz)]
         model_error_z2 = ZERO
         for mode in range(len(modes)):
@@ -58,8 +59,9 @@ def update(
         )
         _review(arrays, batch, modes)
         for index in range(len(blocks)):
-            # A run of counts that nothing explains is evidence of a misfit.
-            absorb_signal(blocks[index], batch, 10 * OUTLIER if index == MISFIT else OUTLIER)
+            if not blocks[index].is_asleep:
+                # A run of counts that nothing explains is evidence of a misfit.
+                absorb_signal(blocks[index], batch, 10 * OUTLIER if index == MISFIT else OUTLIER)
     return summarise(arrays, detuning_hz)
 
 
@@ -72,7 +74,8 @@ def _use_reference(arrays: Arrays, photons: float, calibrated: float) -> None:
         state, blocks, state.reference_surprise, photons - expected, variance, calibrated
     )
     for index in range(len(blocks)):
-        absorb_reference(blocks[index], photons, calibrated)
+        if not blocks[index].is_asleep:
+            absorb_reference(blocks[index], photons, calibrated)
     weigh(state, blocks)
 
 

@@ -1,0 +1,29 @@
+"""Models written by hand, with the features of a trained one."""
+
+import numpy as np
+
+from adaptive_nv.models.base import EnvInput, Model
+
+
+class Warm(Model):
+    """φ is reversed, and the fringe's phase moves with a temperature."""
+
+    env_inputs = {"kelvin": EnvInput(290.0, 300.0, 15e3)}  # noqa: RUF012
+    frequency_range_hz, tau_range_s = (-1e6, 11e6), (10e-9, 6e-6)
+
+    def coefficients(self, tau_s, phi_rad, frequency_hz, env=None):
+        zero = np.zeros(np.broadcast(tau_s, phi_rad, frequency_hz).shape)
+        phase_rad = 0.04 * ((env or {}).get("kelvin", 295.0) - 295) - 2 * np.asarray(phi_rad)
+        w = -np.exp(1j * phase_rad - np.square(np.asarray(tau_s) / 5e-6)) + zero
+        return zero + 0.02 * np.cos(2 * np.asarray(phi_rad)), w.real, -w.imag
+
+
+class Doubtful(Model):
+    """The textbook fringe, with a phase known to 0.1 rad."""
+
+    def coefficients(self, tau_s, phi_rad, frequency_hz, env=None):
+        zero = np.zeros(np.broadcast(tau_s, phi_rad, frequency_hz).shape)
+        return zero, zero - np.exp(-np.square(np.asarray(tau_s) / 5.4e-6)), zero
+
+    def error_modes(self, tau_s, frequency_hz):
+        return -0.1 * self.coefficients(tau_s, 0.0, frequency_hz)[1][..., None]

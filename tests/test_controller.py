@@ -1,0 +1,216 @@
+"""The contract of ask and tell. The statistical figures are scripts/controller_figures.py's."""
+
+import json
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from adaptive_nv import Controller, RigInfo, Setting, load_model
+from adaptive_nv.models.file import DEMO_MODEL
+from adaptive_nv.sim.presets import REFERENCE_RIG
+from adaptive_nv.sim.rig import SimulatedRig
+from tests.support.loops import MODEL, RANGE_HZ, controller_for, ideal_rig, is_right, sense
+from tests.support.models import Doubtful, Warm
+
+
+def locked_on(frequency_hz, seconds=2.0, **world):
+    rig = ideal_rig(frequency_hz, **world)
+    controller = controller_for(rig)
+    assert is_right(sense(controller, rig, seconds), frequency_hz)
+    return controller, rig
+
+
+def test_before_any_count_the_interval_is_the_range():
+    estimate = Controller(MODEL, REFERENCE_RIG, RANGE_HZ).estimate
+    assert estimate.status == "ambiguous"
+    assert estimate.interval_hz[0] < 0.3e6 < 9.7e6 < estimate.interval_hz[1]
+
+
+def test_the_seed_and_the_counts_fix_every_result():
+    assert locked_on(3e6)[0].estimate == locked_on(3e6)[0].estimate
+
+
+def test_settings_are_ones_that_the_rig_can_play():
+    limits = {"tau_step_s": 1 / 150e6, "tau_min_s": 105e-9, "tau_max_s": 2.01e-6, "max_repetitions": 500}
+    rig = ideal_rig(7e6, rig=limits)
+    controller = controller_for(rig)
+    for _ in range(600):
+        setting = controller.ask()
+        assert 105e-9 <= setting.tau_s <= 2.01e-6 and 0 <= setting.phi_rad <= 2 * math.pi
+        assert setting.tau_s * 150e6 == pytest.approx(round(setting.tau_s * 150e6))
+        assert 1 <= setting.repetitions <= 500 and setting.detuning_hz == 0
+        controller.tell(setting, rig.measure(setting).photons)
+    assert is_right(controller.estimate, 7e6)
+
+
+@pytest.mark.parametrize(
+    ("setting", "photons", "more"),
+    [
+        *[(Setting(1e-6, 0, 100), photons, {}) for photons in (-1, 2.5, math.nan, math.inf, 10**9)],
+        *[(Setting(*bad), 1, {}) for bad in ((-1e-6, 0, 9), (math.nan, 0, 9), (0, math.inf, 9), (0, 0, 0))],
+        (Setting(1e-6, 0, 100), 1, {"reference_photons": -3}),
+        (Setting(1e-6, 0, 100), 1, {"time_s": math.nan}),
+    ],
+)
+def test_an_impossible_batch_changes_nothing(setting, photons, more):
+    controller, _ = locked_on(3e6, 0.5)
+    before = controller.checkpoint(), controller.estimate
+    with pytest.raises(ValueError):
+        controller.tell(setting, photons, **more)
+    assert (controller.checkpoint(), controller.estimate) == before
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: replace(REFERENCE_RIG, pi1=0.03), "pi0 equals pi1"),
+        (lambda: Controller(MODEL, REFERENCE_RIG, (5e6, 1e6)), "low to high"),
+        (lambda: Controller(Warm(), REFERENCE_RIG, (0, 20e6)), "outside the model"),
+        (lambda: Controller(MODEL, replace(REFERENCE_RIG, tau_step_s=2e-8), (0, 1e8)), "alias"),
+        (lambda: Controller(MODEL, REFERENCE_RIG, RANGE_HZ, repetitions=0), "repetitions"),
+        (lambda: Controller(MODEL, REFERENCE_RIG, RANGE_HZ, latency_budget_s=0), "budget"),
+    ],
+)
+def test_a_mistake_names_its_cause(make, cause):
+    with pytest.raises(ValueError, match=cause):
+        make()
+
+
+def magnitudes(low, high):
+    return st.floats(low, high).map(lambda exponent: 10**exponent)
+
+
+BATCHES = st.tuples(
+    st.just(0.0) | magnitudes(-10, -3),
+    st.floats(-1e6, 1e6),
+    magnitudes(0, 12).map(int),
+    st.just(0.0) | st.floats(-1e11, 1e11),
+    st.sampled_from([0.0, 0.025, 0.6]) | st.floats(0, 0.6),
+    st.none() | st.floats(0, 0.6),
+    st.none() | st.floats(-1e14, 1e14),
+    st.integers(1, 30),
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=120, database=None)
+@given(st.lists(BATCHES, max_size=12), st.sampled_from([None, 0.0, 1e9]), st.booleans())
+def test_no_batch_makes_a_number_that_is_not_finite(batches, drift, starts_locked):
+    rig = ideal_rig(3e6, rig={"pi_ref": 0.03})
+    controller = controller_for(rig, drift_hz_per_sqrt_s=drift)
+    sense(controller, rig, 0.4 * starts_locked)
+    for tau_s, phi_rad, shots, detuning_hz, rate, reference_rate, time_s, times in batches:
+        reference = None if reference_rate is None else int(shots * reference_rate)
+        for _ in range(times):
+            setting = Setting(tau_s, phi_rad, shots, detuning_hz)
+            controller.tell(setting, int(shots * rate), reference, time_s=time_s)
+            frequency_hz, std_hz, (low_hz, high_hz), systematic_hz, _, _ = controller.estimate
+            setting = controller.ask()
+            assert np.isfinite([frequency_hz, std_hz, low_hz, high_hz, systematic_hz, *setting]).all()
+            assert low_hz <= frequency_hz <= high_hz and std_hz > 0 and setting.repetitions >= 1
+
+
+def test_one_delay_alone_stays_ambiguous():
+    rig, rng = ideal_rig(3.3e6), np.random.default_rng(0)
+    controller = controller_for(rig)
+    for _ in range(1000):
+        counts = rig.measure(Setting(1e-6, rng.uniform(0, 7), 2000))
+        controller.tell(counts.setting, counts.photons)
+        assert controller.estimate.status != "locked"
+    low_hz, high_hz = controller.estimate.interval_hz
+    assert low_hz < 3.3e6 < high_hz and controller.estimate.std_hz > 1e6
+
+
+def test_the_graybox_finds_an_imperfect_spin():
+    rig = SimulatedRig("typical", 8.2e6, seed=0)
+    estimate = sense(controller_for(rig, load_model(DEMO_MODEL)), rig, 3)
+    assert is_right(estimate, 8.2e6) and 0 < estimate.systematic_hz < estimate.std_hz < 10e3
+
+
+def test_the_models_error_does_not_average_away():
+    rig = ideal_rig(5e6)
+    controller = controller_for(rig, Doubtful(), drift_hz_per_sqrt_s=0)
+    estimate = sense(controller, rig, 100)
+    longest_s, best_s = 8e-6, 3.28e-6
+    assert 0.1 / (2 * np.pi * longest_s) < estimate.systematic_hz < 0.11 / (2 * np.pi * best_s)
+    assert estimate.std_hz > estimate.systematic_hz
+
+
+def test_the_environment_is_used_and_its_absence_is_named():
+    model, rng = Warm(), np.random.default_rng(0)
+    controller = Controller(model, REFERENCE_RIG, RANGE_HZ, seed=0)
+
+    def run(env, batches):
+        for _ in range(batches):
+            setting = controller.ask()
+            assert setting.tau_s <= 6e-6
+            z = model.expectation(setting.tau_s, setting.phi_rad, 4e6, {"kelvin": 299.9})
+            controller.tell(setting, rng.poisson(setting.repetitions * (0.025 + 0.005 * z)), env=env)
+        return controller.estimate
+
+    estimate = run({"kelvin": 299.9}, 6000)
+    assert is_right(estimate, 4e6) and estimate.std_hz < 2e3 and "kelvin" not in estimate.reason
+    for env, cause in ((None, "kelvin is not reported"), ({"kelvin": 305}, "kelvin is outside")):
+        estimate = run(env, 1)
+        assert cause in estimate.reason and estimate.systematic_hz >= 15e3
+
+
+def test_a_restart_forgets_the_field_and_a_wrong_hint_only_costs_time():
+    controller, _ = locked_on(3e6, brightness=0.7)
+    controller.restart(around_hz=2e6, width_hz=2e5)
+    assert controller.estimate.status == "ambiguous"
+    assert controller.brightness == pytest.approx(0.7, abs=0.05)
+    assert is_right(sense(controller, ideal_rig(8e6, brightness=0.7), 1), 8e6)
+
+
+def test_a_recalibration_keeps_the_lock_and_a_moved_drive_is_folded_in():
+    controller, rig = locked_on(3e6, tunable=True)
+    rig.configure({"drive_hz": rig.info.rig.drive_hz + 1e6, "pi0": 0.0301})
+    controller.update_rig(rig.info.rig)
+    assert is_right(controller.estimate, 3e6)
+    assert is_right(sense(controller, rig, 3), 3e6)
+    controller.update_rig(replace(rig.info.rig, tau_max_s=2e-6))
+    assert is_right(controller.estimate, 3e6) and controller.ask().tau_s <= 2e-6
+
+
+def resumed(controller, rig):
+    fresh = controller_for(rig)
+    fresh.restore(json.loads(json.dumps(controller.checkpoint())))
+    return fresh
+
+
+def test_a_checkpoint_holds_the_lock_but_not_across_an_hour():
+    controller, rig = locked_on(3e6)
+    fresh = resumed(controller, rig)
+    assert fresh.estimate[:2] == pytest.approx(controller.estimate[:2], rel=0.15)
+    assert is_right(fresh.estimate, 3e6)
+    fresh.age(3600)
+    moved = ideal_rig(4e6)
+    while moved.time_s < 1:
+        estimate = sense(fresh, moved, 1e-9)
+        assert estimate.status != "locked" or abs(estimate.frequency_hz - 4e6) < 1e5
+    assert is_right(estimate, 4e6)
+
+
+def test_a_checkpoint_does_not_forget_a_misfit_or_a_phase_error():
+    rig = ideal_rig(5e6, spin={"delay_s": 25e-9})
+    controller = controller_for(rig)
+    assert sense(controller, rig, 60).status == "misfit"
+    assert resumed(controller, rig).estimate.status != "locked"
+    rig = ideal_rig(5e6, spin={"delay_s": 8e-9})
+    controller = controller_for(rig)
+    assert sense(controller, rig, 200).systematic_hz > 8e3
+    assert resumed(controller, rig).estimate.systematic_hz == controller.estimate.systematic_hz
+
+
+def test_a_bright_rig_and_an_inverted_one():
+    for rates in ({"pi0": 40.0, "pi1": 28.0}, {"pi0": 0.02, "pi1": 0.03}):
+        rig = ideal_rig(2.5e6, rig=rates)
+        assert is_right(sense(controller_for(rig), rig, 1), 2.5e6)
+
+
+def test_a_rig_takes_its_range_as_any_pair():
+    assert RigInfo(0.03, 0.02, 3e-6, 0, 8e-6, 1e-9, detuning_range_hz=[-1, 1]).detuning_range_hz == (-1, 1)
