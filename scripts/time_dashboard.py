@@ -1,18 +1,24 @@
-"""The CPU time of one dashboard refresh, on a run of ten seconds and on that run repeated for a week."""
+"""What an open dashboard costs the rig, and the CPU time of a refresh after ten seconds and after a week."""
 
+import argparse
 import sqlite3
+import threading
 import time
 import timeit
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.request import urlopen
 
 import msgpack
 
 from adaptive_nv.daemon.reader import StoreReader
 from adaptive_nv.dashboard.feed import SPANS_S, Feed
+from adaptive_nv.dashboard.process import dashboard_process
 from adaptive_nv.studies.demo import run_graybox
+from adaptive_nv.studies.loopback import SHOTS_IN_2_MS
 
 WEEK_S = 7 * 86400
 
@@ -44,10 +50,39 @@ def stretch_to_a_week(store: Path) -> None:
         database.execute("UPDATE state SET value = ? WHERE key = 'totals'", [msgpack.packb(week)])
 
 
-if __name__ == "__main__":
+def duty_cycle(store: Path, viewers: int) -> float:
+    """With 2 ms batches, while each viewer refreshes twice a second as the page does."""
+    finished = threading.Event()
+
+    def view(url: str) -> None:
+        while not finished.wait(0.5):
+            urlopen(f"{url}state").read()
+
+    with dashboard_process(store) as url, ThreadPoolExecutor() as threads:
+        views = [threads.submit(view, url) for _ in range(viewers)]
+        try:
+            _, rig = run_graybox(store, 0, True, sensing_time_s=10.0, repetitions=SHOTS_IN_2_MS)
+        finally:
+            finished.set()
+        for future in views:
+            future.result()
+    return rig["busy_s"] / rig["elapsed_s"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=("duty", "week"), help="`week` needs 7 GB of temporary space")
+    part = parser.parse_args().part
     with TemporaryDirectory() as folder:
-        path = Path(folder, "week.db")
-        run_graybox(path, 0, False, sensing_time_s=10.0)
-        report(path)
-        stretch_to_a_week(path)
-        report(path)
+        if part == "duty":
+            for viewers in (0, 1):
+                print(f"{viewers} open: {duty_cycle(Path(folder, f'{viewers}.db'), viewers):.2%}")
+        else:
+            run_graybox(store := Path(folder, "week.db"), 0, False, sensing_time_s=10.0)
+            report(store)
+            stretch_to_a_week(store)
+            report(store)
+
+
+if __name__ == "__main__":
+    main()

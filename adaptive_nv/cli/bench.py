@@ -22,10 +22,10 @@ def bench(
     if as_json:
         print_json(result)
     else:
-        _show(result)
+        show(result)
 
 
-def _show(result: dict[str, Any]) -> None:
+def show(result: dict[str, Any]) -> None:
     stdout.print(_times(result), "", _speed_ups(result["loops"][1:]), "", _budgets(result), "")
     daemon, wide = result["daemon"][0], result["wide_range"]
     stdout.print(f"Duty cycle with batches of {1e3 * daemon['batch_s']:.1f} ms: {daemon['duty_cycle']:.2%}")

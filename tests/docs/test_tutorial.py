@@ -29,7 +29,7 @@ class Terminals(ExitStack):
     def type(self, line):
         program, *words = shlex.split(line, comments=True)
         options = dict(pairwise(words))
-        command = PROGRAMS[program] + words
+        command = PROGRAMS[program] + words + (["--seed", "1"] if words[0] in ("rig", "run") else [])
         if not line.endswith("# leave this running"):
             done = subprocess.run(command, cwd=self.folder, capture_output=True, encoding="utf-8")
             assert done.returncode == 0, f"{line}\n{done.stderr}"

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from adaptive_nv.cli.bench import show
 from adaptive_nv.models.file import DEMO_MODEL, load_model
 from adaptive_nv.sim.presets import REFERENCE_RIG
 from adaptive_nv.sim.rig import SimulatedRig
@@ -11,13 +12,15 @@ from adaptive_nv.studies.latency import within_budget
 from adaptive_nv.studies.peers import NumpyGrid, OptBayes
 from tests.support.daemons import cli
 
-SMALL = ("bench", "--steps", 100, "--runs", 1)
 
-
-def test_json_holds_every_figure():
-    done = cli(*SMALL, "--json")
+@pytest.fixture(scope="module")
+def result():
+    done = cli("bench", "--steps", 100, "--runs", 1, "--json")
     assert done.returncode == 0, done.stderr
-    result = json.loads(done.stdout)
+    return json.loads(done.stdout)
+
+
+def test_json_holds_every_figure(result):
     ours, grid = result["loops"][:2]
     assert (ours["loop"], grid["loop"]) == ("adaptive-nv", "numpy grid")
     for times_s in (ours["update_s"], ours["choice_s"], ours["step_s"], result["round_trip_s"]):
@@ -32,8 +35,9 @@ def test_json_holds_every_figure():
     assert wide["ratio"] == wide["locked_step_100mhz_s"] / wide["locked_step_10mhz_s"]
 
 
-def test_the_table_names_every_figure():
-    table = cli(*SMALL).stdout
+def test_the_table_names_every_figure(result, capsys):
+    show(result)
+    table = capsys.readouterr().out
     for part in ("p99", "whole step", "round trip", "numpy grid", "in the daemon", "Duty cycle", "100 MHz"):
         assert part in table
 
