@@ -19,7 +19,6 @@ async def verify_timing(link: RigLink, model: Model, range_hz: tuple[float, floa
     """The verified model; or `model` itself if it needs no verifying, or if the rig cannot do it."""
     if not isinstance(model, Lines) or model.verified or link.info.rig.detuning_range_hz is None:
         return model
-    log.info("measuring the rig's delay and the sign of its φ")
     counts: list[Counts] = []
     best = model
     for number in range(_MAX_ROUNDS):
