@@ -1,7 +1,9 @@
 """A Monte Carlo comparison of strategies and models on a static field."""
 
 import multiprocessing
+import os
 import signal
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
@@ -105,11 +107,7 @@ def check(scenario: Scenario, strategies: Sequence[str], models: Mapping[str, Mo
 def workers(processes: int | None, scheduler: str | None) -> Iterator[Executor]:
     """Local processes, or the workers of the Dask scheduler at that address."""
     if scheduler is None:
-        # Ctrl-C is for the parent, which then cancels what has not begun.
-        deaf = (signal.SIGINT, signal.SIG_IGN)
-        with ProcessPoolExecutor(
-            processes, multiprocessing.get_context("spawn"), signal.signal, deaf
-        ) as pool:
+        with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"), _serve_parent) as pool:
             yield pool
         return
     try:
@@ -124,6 +122,17 @@ def workers(processes: int | None, scheduler: str | None) -> Iterator[Executor]:
         if not client.nthreads():
             raise RunFault(f"the Dask scheduler at {scheduler} has no workers")
         yield client.get_executor(pure=False)
+
+
+def _serve_parent() -> None:
+    """Ctrl-C is for the parent, which then cancels what has not begun. If it is killed, the worker ends."""
+
+    def end_with_parent() -> None:
+        multiprocessing.parent_process().join()  # type: ignore[union-attr]
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=end_with_parent, daemon=True).start()
 
 
 def _score(scenario: Scenario, strategy: str, model_file: bytes, runs: range) -> Floats:

@@ -1,4 +1,7 @@
 import json
+import subprocess
+import sys
+from subprocess import PIPE
 
 import pytest
 from distributed import LocalCluster
@@ -41,6 +44,18 @@ def test_a_dask_cluster_gives_the_same_numbers(local):
     }
     with LocalCluster(n_workers=1, threads_per_worker=2, **quiet) as cluster:
         assert arms(*SMALL, "--scheduler", cluster.scheduler_address) == local[0]
+
+
+def test_no_worker_outlives_a_killed_study():
+    program = (
+        "from adaptive_nv.studies.comparison import workers\n"
+        "with workers(1, None) as pool: print(pool.submit(abs, -1).result(), flush=True); input()"
+    )
+    with subprocess.Popen([sys.executable, "-c", program], stdin=PIPE, stdout=PIPE) as study:
+        assert study.stdout.readline().strip() == b"1"
+        study.kill()
+        # The worker shares the study's output, which therefore ends only when both have.
+        study.communicate(timeout=120)
 
 
 def test_an_estimate_uses_no_batch_that_ends_after_its_time():
