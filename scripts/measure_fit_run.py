@@ -65,7 +65,7 @@ def one_run(spin: str, tunable: bool, seed: int) -> tuple[bool, float, float, fl
 
 
 if __name__ == "__main__":
-    runs = int(sys.argv[1]) if sys.argv[1:] else 40
+    runs = int(sys.argv[1]) if sys.argv[1:] else 20
     for tunable in (True, False):
         for spin in SPINS:
             locked, scores, stds_hz, timing_s = np.array([one_run(spin, tunable, n) for n in range(runs)]).T
