@@ -5,6 +5,7 @@ from functools import lru_cache
 from time import perf_counter
 from typing import Any
 
+from adaptive_nv.design.dead_time import UndeclaredDeadTime
 from adaptive_nv.design.information import Designer
 from adaptive_nv.design.window import Window
 from adaptive_nv.errors import InputError
@@ -13,12 +14,11 @@ from adaptive_nv.inference.posterior import FINDINGS, Posterior
 from adaptive_nv.inference.scales import find_scales
 from adaptive_nv.models.base import Floats, Model
 from adaptive_nv.models.tables import env_weights, tabulate
-from adaptive_nv.records import Env, Estimate, RigInfo, Setting, Status
+from adaptive_nv.records import BRIGHTEST, Env, Estimate, RigInfo, Setting, Status
 
 # Named tuples' own constructors would be a tenth of a step.
 _new = tuple.__new__
-_BRIGHTEST = 20
-"""A count this many times the calibrated one is no count of this sensor."""
+_SETTLING_S = 3.0
 
 
 class Controller:
@@ -39,8 +39,8 @@ class Controller:
         seed: int | None = None,
     ) -> None:
         model.check_range(*range_hz)
-        if repetitions is not None and not (repetitions >= 1 and repetitions % 1 == 0):
-            raise InputError(f"repetitions must be a whole number from 1, but is {repetitions}")
+        if repetitions is not None and not (1 <= repetitions <= 1e12 and repetitions % 1 == 0):
+            raise InputError(f"repetitions must be a whole number from 1 to 1e12, but is {repetitions}")
         if drift_hz_per_sqrt_s is not None and not 0 <= drift_hz_per_sqrt_s < 1e12:
             raise InputError(f"the drift must be a rate from 0 Hz/√s, but is {drift_hz_per_sqrt_s}")
         if latency_budget_s is not None and not latency_budget_s > 0:
@@ -77,9 +77,9 @@ class Controller:
             )
 
     def _adopt(self, rig: RigInfo) -> None:
-        self.rig = rig
-        self._most_per_shot = _BRIGHTEST * max(rig.pi0, rig.pi1)
-        self._most_reference_per_shot = _BRIGHTEST * (rig.pi_ref or 1e9)
+        self.rig, self._dead_time = rig, UndeclaredDeadTime()
+        self._most_per_shot = BRIGHTEST * max(rig.pi0, rig.pi1)
+        self._most_reference_per_shot = BRIGHTEST * (rig.pi_ref or 1e9)
 
     def ask(self) -> Setting:
         """The next setting. It may be called again before `tell`, and then allows for the pending one."""
@@ -124,8 +124,10 @@ class Controller:
             time_s = self.time_s + sensing_s
         elif not -1e15 < time_s < 1e15:
             raise InputError(f"time_s cannot be {time_s}")
-        elif self._has_clock and time_s > self.time_s + sensing_s:
-            gap_s = time_s - self.time_s - sensing_s
+        elif self._has_clock:
+            gap_s = max(time_s - self.time_s - sensing_s, 0.0)
+            if self._dead_time.add(gap_s):
+                self._designer.set_timing(rig, self._dead_time.seconds)
         if env != self._env and self.model.env_inputs:
             self._set_env(env)
         self.time_s, self._has_clock = time_s, True
@@ -176,6 +178,7 @@ class Controller:
         self._check_rig(rig)
         if (rig.tau_min_s, rig.tau_max_s, rig.tau_step_s) != (old.tau_min_s, old.tau_max_s, old.tau_step_s):
             self._build(rig)
+            saved["model_digest"] = self._posterior.model_digest  # other tables of the same model
             self._posterior.restore(saved, self._window.shift_hz)
         if (rig.pi0, rig.pi1, rig.pi_ref) != (old.pi0, old.pi1, old.pi_ref):
             self._posterior.set_rates(rig)
@@ -217,6 +220,11 @@ class Controller:
     def drift_hz_per_sqrt_s(self) -> float:
         """The field's random walk, as declared or learned."""
         return self._posterior.drift_hz_per_sqrt_s()
+
+    @property
+    def settling_s(self) -> float:
+        """The sensing time within which a small jump of the field shows in the estimate."""
+        return _SETTLING_S / max(float(self._posterior.state["pace"]), 1e-6)
 
     def expected_photons(self, setting: Setting) -> float:
         tau_s, phi_rad, repetitions, detuning_hz = setting

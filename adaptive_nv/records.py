@@ -9,6 +9,8 @@ from typing import NamedTuple
 from adaptive_nv.errors import InputError
 
 GYROMAGNETIC_HZ_PER_T = 28.025e9
+BRIGHTEST = 20
+"""A count this many times the calibrated one is no count of this sensor."""
 
 Env = Mapping[str, float]
 """Readings of the environment (the paper's χ), named without a table's `env_` prefix."""

@@ -36,6 +36,7 @@ class Scenario:
     range_hz: tuple[float, float] = (0.0, 10e6)
     walk_hz_per_sqrt_s: float = 0.0
     queued: int = 0
+    reference_gain: float = 1.0
 
 
 def walking(rate: float, **changes: Any) -> Scenario:
@@ -88,6 +89,12 @@ SCENARIOS = (
         lambda f, seed: {"brightness": swing(1, 0.3, 4)},
         rig={"pi_ref": 0.03},
     ),
+    *(
+        Scenario(
+            f"reference counts {gain:.0%} of their due", (0.3, 10), rig={"pi_ref": 0.03}, reference_gain=gain
+        )
+        for gain in (0.0, 0.85)
+    ),
     Scenario("no fringe", (1, 10), lambda f, seed: {"contrast": 0.0}),
     Scenario("fringe lost at 5 s", (7, 10), lambda f, seed: {"contrast": jump(1, 0, 5)}),
     outside("300 kHz", 300e3, 300e3),
@@ -102,13 +109,17 @@ def play(scenario: Scenario, seed: int) -> list[tuple[float, ...]]:
     preset = IDEAL._replace(rig=replace(IDEAL.rig, **scenario.rig), spin=replace(IDEAL.spin, **scenario.spin))
     rig = SimulatedRig(preset, seed=seed, **{"field_hz": f_hz, **scenario.world(f_hz, seed)})
     controller = Controller(MODEL, rig.info.rig, scenario.range_hz, seed=seed, **scenario.controller)
+    thinning = np.random.default_rng([seed, 2])
     queue = [controller.ask() for _ in range(scenario.queued)]
     rows: list[tuple[float, ...]] = []
     for time_s in scenario.times_s:
         while controller.time_s < time_s:
             queue.append(controller.ask())
             counts = rig.measure(queue.pop(0))
-            controller.tell(counts.setting, counts.photons, counts.reference_photons)
+            reference = counts.reference_photons and thinning.binomial(
+                counts.reference_photons, scenario.reference_gain
+            )
+            controller.tell(counts.setting, counts.photons, reference)
         f_hz, (estimate_hz, std_hz, (low_hz, high_hz), _, status, _) = (
             rig.true_frequency_hz,
             controller.estimate,

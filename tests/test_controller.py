@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from adaptive_nv import Controller, RigInfo, Setting, load_model
+from adaptive_nv import Controller, RigInfo, Setting, Whitebox, load_model
 from adaptive_nv.models.file import DEMO_MODEL
 from adaptive_nv.sim.presets import REFERENCE_RIG
 from adaptive_nv.sim.rig import SimulatedRig
@@ -175,6 +175,69 @@ def test_a_recalibration_keeps_the_lock_and_a_moved_drive_is_folded_in():
     assert is_right(sense(controller, rig, 3), 3e6)
     controller.update_rig(replace(rig.info.rig, tau_max_s=2e-6))
     assert is_right(controller.estimate, 3e6) and controller.ask().tau_s <= 2e-6
+
+
+def test_a_drive_that_moves_by_more_than_the_range_is_detuned_back():
+    rig = ideal_rig(5e6, tunable=True)
+    controller = controller_for(rig, range_hz=(3e6, 7e6))
+    sense(controller, rig, 1)
+    rig.configure({"drive_hz": rig.info.rig.drive_hz + 5e6})
+    controller.update_rig(rig.info.rig)
+    assert is_right(sense(controller, rig, 1), 5e6)
+    controller.restart()
+    assert is_right(sense(controller, rig, 1), 5e6)
+
+
+@pytest.mark.parametrize("gain", [0.0, 0.1, 0.6, 2.0])
+@pytest.mark.parametrize("from_s", [0.0, 1.0])
+def test_a_faulty_reference_is_ignored_and_named(gain, from_s):
+    for seed in range(4):
+        rig = ideal_rig(3.1e6, seed, rig={"pi_ref": 0.04})
+        controller = controller_for(rig, seed=seed)
+        while rig.time_s < 3:
+            counts = rig.measure(controller.ask())
+            reference = round(counts.reference_photons * (gain if rig.time_s > from_s else 1))
+            controller.tell(counts.setting, counts.photons, reference)
+            estimate = controller.estimate
+            assert estimate.status != "locked" or abs(estimate.frequency_hz - 3.1e6) < 5 * estimate.std_hz
+        assert is_right(estimate, 3.1e6) and "reference" in estimate.reason
+        assert controller.brightness == pytest.approx(1, abs=0.12)
+        assert "reference" not in sense(controller, rig, 1).reason
+
+
+def test_dead_time_that_the_rig_does_not_declare_is_learned():
+    rig = ideal_rig(3e6, rig={"dead_time_s": 0.1})
+    controller = Controller(MODEL, REFERENCE_RIG, RANGE_HZ, seed=0)
+    while rig.time_s < 6:
+        counts = rig.measure(controller.ask())
+        controller.tell(counts.setting, counts.photons, time_s=rig.time_s)
+    assert is_right(controller.estimate, 3e6) and controller.estimate.std_hz < 10e3
+
+
+def test_an_understated_overhead_does_not_make_batches_grow():
+    rig = ideal_rig(3e6, rig={"overhead_s": 9e-6})
+    controller = Controller(MODEL, REFERENCE_RIG, RANGE_HZ, seed=0)
+    while rig.time_s < 30:
+        counts = rig.measure(controller.ask())
+        controller.tell(counts.setting, counts.photons, time_s=rig.time_s)
+        assert REFERENCE_RIG.duration_s(counts.setting) < 0.1
+
+
+def test_a_wait_told_in_pieces_loses_the_lock_as_soon():
+    whole, pieces = locked_on(3e6)[0], locked_on(3e6)[0]
+    whole.age(20)
+    for _ in range(200):
+        pieces.age(0.1)
+    assert whole.estimate.status == pieces.estimate.status == "ambiguous"
+    assert pieces.estimate.std_hz == pytest.approx(whole.estimate.std_hz, rel=0.1)
+
+
+def test_another_model_must_confirm_the_lock():
+    controller, rig = locked_on(3e6)
+    other = controller_for(rig, Whitebox(5.3e-6))
+    other.restore(controller.checkpoint())
+    assert other.estimate.status == "ambiguous"
+    assert is_right(estimate := sense(other, rig, 0.3), 3e6) and estimate.std_hz < 8e3
 
 
 def resumed(controller, rig):

@@ -67,7 +67,9 @@ def _with_priors(chunks: Iterator[Columns]) -> Iterator[Columns]:
         exposure = chunk["repetitions"] * before["brightness"]
         reference, expected = chunk["reference_photons"], exposure * chunk["pi_ref"]
         # The tracked brightness is less noisy than a batch's own reference, unless the light has just leapt.
-        leapt = (reference - expected) ** 2 > 16 * expected + 16
+        # The tracker does not follow a reference that is at fault.
+        followed = chunk["repetitions"] * chunk["brightness"] * chunk["pi_ref"]
+        leapt = (reference - expected) ** 2 > np.maximum(16 * expected + 16, 4 * (reference - followed) ** 2)
         exposure = np.where(leapt, (reference + 1) / chunk["pi_ref"], exposure)
         yield chunk | {
             "trusted": (before["status"] == "locked") & (chunk["status"] == "locked"),

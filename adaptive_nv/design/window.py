@@ -19,7 +19,8 @@ class Window:
         self._low_hz, self._high_hz = range_hz
         self._span_hz = self._high_hz - self._low_hz
         self._first_drive_hz = self._drive_hz = rig.drive_hz
-        self.detuning_hz = self._other_detuning_hz = 0.0
+        self.detuning_hz = self.drive_shift_hz = 0.0
+        self._unsearched_hz: list[float] = []
         self._patient_until_s: float | None = None
         self.update_rig(rig)
 
@@ -32,11 +33,13 @@ class Window:
         self._first_drive_hz = self._first_drive_hz or self._drive_hz
         self._limits_hz = rig.detuning_range_hz or (0.0, 0.0)
         self.can_move = rig.detuning_range_hz is not None
-        self._settle()
+        shift_hz = self.shift_hz
+        self._fold_drive()
+        self._move(shift_hz - self.drive_shift_hz)  # a new drive must not take the spin out of the range
+        self._unsearched_hz = []
 
-    def _settle(self) -> None:
+    def _fold_drive(self) -> None:
         self.drive_shift_hz = (self._first_drive_hz or 0.0) - (self._drive_hz or 0.0)
-        self._move(self.detuning_hz)
 
     def follow(self, summary: Summary, time_s: float) -> bool:
         """Move away from an edge that a locked field nears. Returns whether the window moved."""
@@ -47,20 +50,21 @@ class Window:
             seen_hz, edge_hz = summary[0] + self.detuning_hz + self.drive_shift_hz, _EDGE * self._span_hz
             is_inside = self._low_hz + edge_hz < seen_hz < self._high_hz - edge_hz
             return not is_inside and self._include(summary[0])
-        # A lost field may be near where it last was, or anywhere in the user's range: look at each in turn.
+        # A lost field may be in the user's range, in that range about a new drive, or near where it last was.
         if self._patient_until_s is None:
             self._patient_until_s = time_s + _PATIENCE_S
         if time_s < self._patient_until_s:
             return False
         self._patient_until_s = None
-        detuning_hz, self._other_detuning_hz = self._other_detuning_hz, self.detuning_hz
-        return self._move(detuning_hz)
+        if not self._unsearched_hz:
+            self._unsearched_hz = list(dict.fromkeys((self.detuning_hz, 0.0, -self.drive_shift_hz)))
+        return self._move(self._unsearched_hz.pop())
 
     def reset(self, around_hz: float | None) -> bool:
         """Return to the user's range, or as near to it as includes `around_hz`."""
         before_hz = self.detuning_hz
-        self._move(0.0)
-        self._other_detuning_hz = 0.0
+        self._move(-self.drive_shift_hz)
+        self._unsearched_hz = []
         if around_hz is not None and not self._low_hz <= around_hz + self.shift_hz <= self._high_hz:
             self._include(around_hz)
         return self.detuning_hz != before_hz
@@ -68,7 +72,7 @@ class Window:
     def _include(self, frequency_hz: float) -> bool:
         seen_hz, margin_hz = frequency_hz + self.shift_hz, _INSIDE * self._span_hz
         wanted_hz = min(max(seen_hz, self._low_hz + margin_hz), self._high_hz - margin_hz)
-        self._other_detuning_hz = 0.0
+        self._unsearched_hz = []
         return self._move(self.detuning_hz + wanted_hz - seen_hz)
 
     def _move(self, detuning_hz: float) -> bool:
@@ -80,7 +84,7 @@ class Window:
         return {"detuning_hz": self.detuning_hz, "first_drive_hz": self._first_drive_hz}
 
     def restore(self, checkpoint: dict[str, Any]) -> None:
-        self.detuning_hz = checkpoint["detuning_hz"]
         self._drive_hz = self._drive_hz or checkpoint["first_drive_hz"]
         self._first_drive_hz = checkpoint["first_drive_hz"] or self._first_drive_hz
-        self._settle()
+        self._fold_drive()
+        self._move(checkpoint["detuning_hz"])

@@ -49,9 +49,12 @@ class Arrival(NamedTuple):
 def elapse(state: Record, blocks: Records, sensing_s: float, gap_s: float) -> None:
     """Pass `gap_s` without counts, then a batch's `sensing_s`. Leaves the weights normalised."""
     exposure_s = min(sensing_s * state.pace, _LONGEST_BATCH_S)
-    blindness = (gap_s / max(_UNWATCHED_S, 10 * sensing_s)) ** 2 + (exposure_s if is_dark(state) else 0.0)
+    # Doubt grows as the square of the whole wait, in however many pieces that is told.
+    idle_s, unwatched_s = state.idle_s + gap_s, max(_UNWATCHED_S, 10 * sensing_s)
+    blindness = (idle_s**2 - state.idle_s**2) / unwatched_s**2 + (exposure_s if is_dark(state) else 0.0)
+    state.idle_s = 0.0 if sensing_s > 0 else idle_s
     kept = math.exp(-blindness) if blindness > 1e-9 else 1.0
-    if kept < LOCK_MASS:
+    if max(1 - kept, (idle_s / unwatched_s) ** 2) > 1 - LOCK_MASS:
         state.has_peak = 0
     jump, lost = _JUMP_PER_S * exposure_s, _FRINGE_LOST_PER_S * exposure_s
     found, switch = _FRINGE_FOUND_PER_S * exposure_s, _NEW_DRIFT_RATE_PER_S * exposure_s
@@ -71,7 +74,8 @@ def elapse(state: Record, blocks: Records, sensing_s: float, gap_s: float) -> No
     to_cells += _shed_wide_lanes(blocks[TRACKER], (state.peak_half_width_hz / 2) ** 2)
     variance += (_JUMP_BRIGHTNESS_STD * brightness) ** 2
     reach_hz = _HOP_HALF_FRINGES * state.peak_half_width_hz
-    hopping = kept * _HOP_PER_S * exposure_s * state.tracker_mass * state.spacing_hz / reach_hz
+    hop = _HOP_PER_S * exposure_s + 1 - kept
+    hopping = kept * hop * state.tracker_mass * state.spacing_hz / reach_hz
     is_calm = state.has_peak and state.misfit_mass < _CALM_MISFIT_MASS and state.cell_mass < _CALM_CELL_MASS
     watched_hz = _WATCHED_HALF_FRINGES * state.peak_half_width_hz + LANES / 2 * state.spacing_hz
     for index in range(CELLS, len(blocks)):

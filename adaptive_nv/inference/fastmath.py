@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
+from numba import extending, types
 
 from adaptive_nv.inference.jit import inline
 
 # numba widens to float64 at any bare literal, so kernels wrap theirs in f32.
 f32: Any = np.float32
+intrinsic: Any = extending.intrinsic  # its annotations keep the `context` argument, which callers do not pass
 ZERO, HALF, ONE, TWO = f32(0), f32(0.5), f32(1), f32(2)
 TINY = f32(1e-30)
 

@@ -6,6 +6,7 @@ with τ, as a wrong delay makes. A change of frequency can mimic neither.
 
 import math
 
+from adaptive_nv.inference import reference
 from adaptive_nv.inference.jit import kernel
 from adaptive_nv.inference.layout import Finding, Record
 
@@ -116,7 +117,9 @@ def verdict(state: Record) -> int:
         return Finding.WRONG_PHASE.value
     if dispersion(health) > _WORST_DISPERSION:
         return Finding.TOO_NOISY.value
-    return Finding.LOCKED_WITH_PHASE_ERROR.value if phase_sigmas(health) > 3.5 else Finding.LOCKED.value
+    if phase_sigmas(health) > 3.5:
+        return Finding.LOCKED_WITH_PHASE_ERROR.value
+    return Finding.LOCKED_WITHOUT_REFERENCE.value if reference.is_faulty(state) else Finding.LOCKED.value
 
 
 @kernel

@@ -10,7 +10,7 @@ import numba
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Without numba's runtime a kernel cannot allocate, and its arrays carry no reference counts.
-_OPTIONS = {"fastmath": True, "error_model": "numpy", "_nrt": False}
+_OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "_nrt": False}
 _PACKAGE = Path(__file__).parents[1]
 _SOURCES = sorted(
     [*_PACKAGE.glob("inference/*.py"), *_PACKAGE.glob("design/*.py"), _PACKAGE / "models/tables.py"]

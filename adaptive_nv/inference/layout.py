@@ -66,6 +66,7 @@ STATE = np.dtype(
         *doubles("tracker_variance_hz2", "brightness", "brightness_variance", "doubt_hz", "bias_hz2"),
         *doubles("phase_error_hz"),
         *doubles("signal_surprise", "reference_surprise", "brightness_walk2_per_s"),
+        *doubles("reference_too_dim", "reference_too_bright", "idle_s"),
         ("health", HEALTH),
         ("is_new_track", np.int64),
         ("has_peak", np.int64),
@@ -93,12 +94,13 @@ class Finding(IntEnum):
     """What the posterior and the health checks conclude; posterior.py puts it in words."""
 
     LOCKED = 0
-    LOCKED_WITH_PHASE_ERROR = 1
-    SEVERAL_PEAKS = 2
-    FRINGE_UNCONFIRMED = 3
-    NO_FRINGE = 4
-    OUT_OF_RANGE = 5
-    WRONG_CONTRAST = 6
-    WRONG_PHASE = 7
-    TOO_NOISY = 8
-    DARK = 9
+    LOCKED_WITHOUT_REFERENCE = 1
+    LOCKED_WITH_PHASE_ERROR = 2
+    SEVERAL_PEAKS = 3
+    FRINGE_UNCONFIRMED = 4
+    NO_FRINGE = 5
+    OUT_OF_RANGE = 6
+    WRONG_CONTRAST = 7
+    WRONG_PHASE = 8
+    TOO_NOISY = 9
+    DARK = 10

@@ -21,6 +21,10 @@ from adaptive_nv.records import RigInfo, Status
 
 FINDINGS = {
     Finding.LOCKED: (Status.LOCKED, "one peak holds the mass, and the fringe agrees with the model"),
+    Finding.LOCKED_WITHOUT_REFERENCE: (
+        Status.LOCKED,
+        "one peak holds the mass; the reference counts disagree with the signal's level, and are ignored",
+    ),
     Finding.LOCKED_WITH_PHASE_ERROR: (
         Status.LOCKED,
         "one peak holds the mass; the fringe's phase is a little off the model's, which widens the error",
@@ -76,7 +80,7 @@ class Posterior:
             bias_hz=np.zeros(tables.modes.shape[-1], np.float32),
         )
         self.state, self._blocks = self.arrays.state[0], self.arrays.blocks
-        self._model_digest = zlib.crc32(np.append(tables.series, model.delay_s).tobytes())
+        self.model_digest = zlib.crc32(np.append(tables.series, model.delay_s).tobytes())
         low_hz, high_hz = tables.band_hz
         constants = {
             "delay_s": model.delay_s,
@@ -124,6 +128,7 @@ class Posterior:
         self.state["is_new_track"] = 1
         self.state["mean_rate"], self.state["fringe_rate"] = (rig.pi0 + rig.pi1) / 2, (rig.pi0 - rig.pi1) / 2
         self.state["reference_rate"] = rig.pi_ref or 0.0
+        self.state["reference_too_dim"] = self.state["reference_too_bright"] = 0.0
 
     def reset_brightness(self, brightness: float = 1.0, variance: float = _FIRST_BRIGHTNESS_STD**2) -> None:
         self.state["brightness"] = self._blocks["brightness"] = brightness
@@ -188,19 +193,21 @@ class Posterior:
             "variance_hz2": float(self.state["tracker_variance_hz2"] + error_hz2),
             "drift_weights": (is_locked * tracker["weight"] / self.state["total"]).tolist(),
             "health": list(self.state["health"].item()),
-            "model_digest": self._model_digest,
+            "model_digest": self.model_digest,
         }
 
     def restore(self, checkpoint: dict[str, Any], detuning_hz: float) -> None:
         self.reset_brightness(checkpoint["brightness"], checkpoint["brightness_variance"])
         self.restart()
-        self._blocks["weight"] *= max(1 - sum(checkpoint["drift_weights"]), 1e-6)
+        # The lock and the health checks judged one model. Another must earn its own from new counts.
+        is_same_model = checkpoint["model_digest"] == self.model_digest
+        weights = np.multiply(checkpoint["drift_weights"], 1.0 if is_same_model else 0.5)
+        self._blocks["weight"] *= max(1 - weights.sum(), 1e-6)
         tracker = self._blocks[TRACKER]
-        tracker["weight"], tracker["centre_hz"] = checkpoint["drift_weights"], checkpoint["frequency_hz"]
+        tracker["weight"], tracker["centre_hz"] = weights, checkpoint["frequency_hz"]
         tracker["variance_hz2"] = checkpoint["variance_hz2"]
         self.wait(0.0, detuning_hz)
-        # The health checks judged one model, and say nothing of another.
-        if checkpoint["model_digest"] == self._model_digest:
+        if is_same_model:
             self.state["health"] = tuple(checkpoint["health"])
 
     def density(self, low_hz: float, high_hz: float, points: int) -> tuple[Floats, Floats]:

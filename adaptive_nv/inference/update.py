@@ -2,7 +2,7 @@
 
 import math
 
-from adaptive_nv.inference import brightness, health
+from adaptive_nv.inference import brightness, health, reference
 from adaptive_nv.inference.drift import elapse
 from adaptive_nv.inference.fastmath import ZERO, f32
 from adaptive_nv.inference.fringe import (
@@ -35,7 +35,8 @@ def update(
     """Pass the time, then absorb a batch. No repetitions is no batch; a negative reference is none."""
     state, blocks, nodes_s = arrays.state[0], arrays.blocks, arrays.tau_s
     elapse(state, blocks, sensing_s, gap_s)
-    if repetitions > 0 and reference_photons >= 0 and state.reference_rate > 0:
+    has_reference = repetitions > 0 and reference_photons >= 0 and state.reference_rate > 0
+    if has_reference and reference.review(state, photons, reference_photons):
         _use_reference(arrays, reference_photons, repetitions * state.reference_rate)
     # Beyond the tables the model knows nothing, and the batch says nothing.
     if repetitions > 0 and 2 * nodes_s[0] - nodes_s[1] <= tau_s <= 2 * nodes_s[-1] - nodes_s[-2]:

@@ -159,7 +159,8 @@ def _error_z(model: Model, series: Floats, tau_s: Floats, band_hz: tuple[float, 
     rng, errors = np.random.default_rng(0), []
     for _ in range(8):
         env = {name: rng.uniform(low, high) for name, (low, high, _) in model.env_inputs.items()}
-        tau, phi, x = (rng.uniform(*ends, 32) for ends in (tau_s[[0, -1]], (0, 2 * np.pi), (-1, 1)))
+        limits = (tau_s[0], tau_s[-1]), (0, 2 * np.pi), (-1, 1)
+        tau, phi, x = (rng.uniform(low, high, 32) for low, high in limits)
         near, cubic = _stencil(tau_s, tau)
         at_tau = np.einsum(
             "e,ni,enihkv->nhkv", env_weights(model, env), cubic, series[:, near], optimize=True

@@ -88,8 +88,11 @@ class Rows:
         return len(self.z)
 
     def __getitem__(self, rows: NDArray[Any] | slice) -> Self:
-        columns = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
-        return type(self)(**vars(self) | {name: column[rows] for name, column in columns.items()})
+        fields: dict[str, Any] = {
+            name: value[rows] if isinstance(value, np.ndarray) else value
+            for name, value in vars(self).items()
+        }
+        return type(self)(**fields)
 
     @property
     def points(self) -> Points:
