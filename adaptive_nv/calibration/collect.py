@@ -18,8 +18,15 @@ _DRIFTING_HASTE = 4.0
 """Once the zero is seen to drift, sweeps get this much shorter."""
 
 
-async def collect(link: RigLink, journal: Journal, points: int, progress: Progress = no_progress) -> None:
-    """Add rows until the journal holds `points` of them."""
+async def collect(
+    link: RigLink,
+    journal: Journal,
+    points: int,
+    progress: Progress = no_progress,
+    *,
+    trust_zero: bool = False,
+) -> None:
+    """Add rows until the journal holds `points` of them. With `trust_zero`, the zero is never measured."""
     state, levels = journal.state, Levels()
     state.plan.check(link.info.rig, points)
     if journal.rows >= points:
@@ -27,22 +34,21 @@ async def collect(link: RigLink, journal: Journal, points: int, progress: Progre
     settings = state.plan.settings(link.info.rig, points)
     sweep_rows, check_s = _pace(link.info.rig, settings)
     progress(journal.rows, points)
-    if state.zero is None:
-        state.zero = await find_zero(link, _FIRST_FRINGE_CHECKS * check_s)
-    else:
+    if state.zero is not None:
         await state.zero.check(link, check_s, resumed=True)
-    while True:
+    elif not trust_zero:
+        state.zero = await find_zero(link, _FIRST_FRINGE_CHECKS * check_s)
+    while journal.rows < points:
         journal.save_state()
         offset_hz = state.zero.offset_hz if state.zero else 0.0
         await levels.check(link, check_s, offset_hz)
         rows = settings[journal.rows : journal.rows + sweep_rows]
         await _sweep(link, journal, rows, offset_hz, lambda: progress(journal.rows, points))
-        if journal.rows >= points:
-            return
         if state.zero:
             await state.zero.check(link, check_s)
             if state.zero.drifting:
                 sweep_rows, check_s = _pace(link.info.rig, settings, _DRIFTING_HASTE)
+    journal.save_state()
 
 
 def _pace(rig: RigInfo, settings: Sequence[Setting], haste: float = 1.0) -> tuple[int, float]:

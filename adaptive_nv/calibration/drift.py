@@ -118,7 +118,7 @@ class Zero(BaseModel):
 
 
 async def find_zero(link: RigLink, sensing_s: float) -> Zero | None:
-    """None if the rig cannot show its zero."""
+    """None if the rig cannot detune about zero. Raises RunFault if the spin is not there."""
     step_hz = max((detuning_for(link, STEP_HZ), detuning_for(link, -STEP_HZ)), key=abs)
     if detuning_for(link, 0.0) or abs(step_hz) < STEP_HZ / 4:
         return None
@@ -126,8 +126,10 @@ async def find_zero(link: RigLink, sensing_s: float) -> Zero | None:
         spectrum = await measure_spectrum(link, sensing_s, precision_hz=_ZEROED_HZ)
         phi_sign = await measure_phi_sign(link, spectrum.trace, sensing_s / 4, step_hz, detune=True)
     except FitFailed as failure:
-        log.warning("%s, so the zero of the detuning cannot be followed; check the rig", failure)
-        return None
+        raise RunFault(
+            f"{failure}, so the rows' labels cannot be checked. "
+            "Run `calibrate` first or, if you know the spin to be at zero, pass --trust-zero"
+        ) from None
     first_hz = 0.0 if spectrum.could_be_zeroed(_ZEROED_HZ) else phi_sign * spectrum.centre_hz().value
     if first_hz:
         log.warning("the spin is %s from the drive; the rows allow for that", format_quantity(first_hz, "Hz"))

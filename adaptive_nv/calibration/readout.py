@@ -101,4 +101,6 @@ def _level(scan: Scan, which: slice) -> Value:
 
 def _reference(scan: Scan) -> Value | None:
     pi_ref = scan.pi_ref
+    if scan.link.info.rig.pi_ref and scan.reference.sum() == 0 < scan.photons.sum():
+        raise FitFailed("the reference window counts nothing: check its gate and its cable")
     return None if pi_ref is None else Value(pi_ref, float(np.sqrt(pi_ref / scan.shots.sum())))

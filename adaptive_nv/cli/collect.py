@@ -17,6 +17,9 @@ def collect(
     points: Annotated[int, typer.Option(min=1, help="Rows in all.")] = 10_000,
     repetitions: Annotated[float, typer.Option(min=1, max=1e12, metavar="N", help="Shots a row.")] = 50_000,
     seed: Annotated[int, typer.Option(min=0, help="Seed of the rows' settings.")] = 0,
+    trust_zero: Annotated[
+        bool, typer.Option("--trust-zero", help="Take the spin's own frequency to be zero, unmeasured.")
+    ] = False,
     keys: Annotated[Path | None, typer.Option(help="CURVE keys, if the rig has them.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -30,7 +33,7 @@ def collect(
     async def run(journal: Journal) -> None:
         async with RigLink(rig, keys) as link:
             with progress("Collecting") as advance:
-                await collect_rows(link, journal, points, advance)
+                await collect_rows(link, journal, points, advance, trust_zero=trust_zero)
 
     if repetitions % 1:
         raise typer.BadParameter("--repetitions must be a whole number")

@@ -153,6 +153,37 @@ async def test_it_stops_when_the_fringe_is_lost(path):
     assert 16 < len(read_counts(path)) < 80
 
 
+async def test_a_fringe_lost_in_the_last_sweep_is_noticed(path):
+    begun = []
+    rig = Watched(contrast=lambda time_s: float(len(begun) < 8), before_row=begun.append)
+    with pytest.raises(RunFault, match="fringe has gone"):
+        await collected(rig, path, 16)
+
+
+@pytest.mark.parametrize("world", [{"contrast": 0.0}, {"field_hz": 7e6}])
+async def test_no_rows_are_labelled_from_a_zero_that_cannot_be_found(path, world):
+    rig = Watched(**world)
+    with pytest.raises(RunFault, match="--trust-zero"):
+        await collected(rig, path, 16)
+    assert not rig.seen_hz
+    with served(rig) as endpoint, open_journal(path, PLAN) as journal:
+        async with RigLink(endpoint) as link:
+            await collect(link, journal, 16, trust_zero=True)
+    assert len(rig.seen_hz) == 16
+
+
+async def test_an_impossible_count_is_not_stored(path):
+    class Glitching(Watched):
+        batches = 0
+
+        def measure(self, *args, **extra):
+            counts, self.batches = super().measure(*args, **extra), self.batches + 1
+            return counts if self.batches % 15 else counts._replace(photons=2**32 - 1)
+
+    table = await collected(Glitching(), path, 32)
+    assert len(table) == 32 and table.photons.max() < 0.04 * SHOTS
+
+
 async def test_other_files_and_other_plans_are_never_written_over(path):
     path.write_text("someone's data\n")
     with pytest.raises(InputError, match="choose another --out"):
