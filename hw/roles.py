@@ -118,7 +118,7 @@ class Clock:
         self.interrupted = threading.Event()
 
     def now_s(self) -> float:
-        return time.monotonic()
+        return time.perf_counter()
 
     def sleep(self, duration_s: float) -> None:
         # An event can be interrupted, but on Windows wakes up to 16 ms late.

@@ -8,10 +8,8 @@ from zmq.utils.monitor import recv_monitor_message
 
 from adaptive_nv.hw.rig import RigError
 
-MEASURING_S = 1.0
-"""A client that was served this recently is measuring."""
 HOLD_S = 3.0
-"""One that stays connected keeps the rig for this long after its last batch."""
+"""A client that stays connected keeps the rig for this long after its last batch."""
 _MAX_NAMES = 256
 
 
@@ -23,6 +21,7 @@ class Tenancy:
         self._holder_name: str | None = None
         self._names: dict[bytes, str | None] = {}
         self._served_s = -math.inf
+        self._turned_away = b"", -math.inf  # who was last told to retry, and when
         self._connections = 0
         self._monitor = socket.get_monitor_socket(zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED)
         self._socket = socket
@@ -56,8 +55,11 @@ class Tenancy:
         name = self._names.get(peer)
         returning = name is not None and name == self._holder_name
         if not returning and self.connections() > 1:
-            if playing or self.quiet_s < MEASURING_S:
+            # Only a holder that has been served since the newcomer last asked is surely not done.
+            asker, asked_s = self._turned_away
+            if playing or (asker == peer and time.monotonic() - HOLD_S < asked_s < self._served_s):
                 raise RigError("another client is measuring on this rig; stop or pause it first")
             if self.quiet_s < HOLD_S:
+                self._turned_away = peer, time.monotonic()
                 raise RigError("another client was measuring a moment ago", retry=True)
         self.holder, self._holder_name = peer, name

@@ -12,6 +12,8 @@ from adaptive_nv.records import Status
 from adaptive_nv.wire.link import Interruption, RigLink
 from adaptive_nv.wire.messages import Counted
 
+_UNUSABLE_AFTER, _UNUSABLE = 10, "the rig's replies cannot be used; the log says why"
+
 
 class Timing(NamedTuple):
     """The round trip runs from a request to its reply, so it includes waiting and playing at the rig."""
@@ -22,10 +24,11 @@ class Timing(NamedTuple):
 
 
 class Goal(NamedTuple):
-    """Enough is the store's total reaching `sensing_time_s`, or a lock as tight as `std_hz`."""
+    """Enough is a total of `sensing_time_s`, or a lock as tight as `std_hz` once the total is `settled_s`."""
 
     sensing_time_s: float | None = None
     std_hz: float | None = None
+    settled_s: float = 0.0
 
 
 class Acquisition:
@@ -52,7 +55,7 @@ class Acquisition:
         return not (self._interruption or self._stale)
 
     def is_precise(self, goal: Goal) -> bool:
-        if goal.std_hz is None:
+        if goal.std_hz is None or self._recorder.totals.sensing_time_s < goal.settled_s:
             return False
         estimate = self._recorder.controller.estimate
         return estimate.status == Status.LOCKED and estimate.std_hz <= goal.std_hz
@@ -68,6 +71,10 @@ class Acquisition:
         """The rig is idle and may be changed by others: say hello before the next batch."""
         self._stale = True
 
+    async def may_be_playing(self) -> bool:
+        """A rig that has timed out and is still there may yet play what it was sent."""
+        return bool(self._interruption and self._interruption.silent) and await self.link.is_reachable()
+
     async def step(self, goal: Goal | None) -> None:
         """Top the pipeline up towards the goal, if any; then take one reply, or one try at recovery."""
         try:
@@ -78,6 +85,8 @@ class Acquisition:
             if self.link.outstanding and (reply := await self.link.receive()):
                 self._take(reply)
             self.link.raise_refusal()
+            if self._dropped_in_a_row >= _UNUSABLE_AFTER and not self.link.outstanding:
+                raise Interruption(_UNUSABLE, silent=False)
         except Interruption as interruption:
             self._interrupted(interruption)
 
@@ -99,6 +108,8 @@ class Acquisition:
         if self._rig_restarted or len(self._asked) != len(link.outstanding):
             # A lost request may mean a restart too, perhaps with another drive: drain, then say hello.
             self._stale = not link.outstanding
+            return
+        if self._dropped_in_a_row >= _UNUSABLE_AFTER and link.outstanding:
             return
         while goal is not None and link.has_room and self.wants_more(goal):
             started_s = perf_counter()
@@ -126,9 +137,9 @@ class Acquisition:
         self.dropped_replies += 1
         self._dropped_in_a_row += 1
         self._recorder.note("dropped", f"dropped a reply: {cause}", logging.WARNING)
-        if self._dropped_in_a_row >= 10:
+        if self._dropped_in_a_row >= _UNUSABLE_AFTER:
             self._recorder.age()
-            self._wait("the rig's replies cannot be used; the log says why")
+            self._wait(_UNUSABLE)
 
     def _wait(self, cause: str) -> None:
         if cause != self.waiting:

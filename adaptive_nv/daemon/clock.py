@@ -16,11 +16,12 @@ class Clock:
         """The wall time up to which the posterior has aged. A run's time starts with its first batch."""
         self._rig_time_s: float | None = None
         self._lag_s = 0.0
+        self._lead_s = 0.0  # counted while a coarse rig clock stood still, and owed to its next tick
 
     def step_s(self, counts: Counts, duration_s: float, utc: float) -> float:
         """The time from the last batch's end, or from the end of a gap, to this one's."""
         if counts.time_s is not None and self._rig_time_s is not None:
-            step_s = counts.time_s - self._rig_time_s
+            step_s = counts.time_s - self._rig_time_s - self._lead_s
             if duration_s / 2 <= step_s < MAX_STEP_S:
                 return step_s
         # Replies jitter, so the durations are summed until they fall clearly behind the wall.
@@ -32,6 +33,10 @@ class Clock:
 
     def accept(self, counts: Counts, step_s: float, utc: float) -> None:
         self._lag_s = max(self._lag_s + self._since_s(utc) - step_s, 0.0) if counts.time_s is None else 0.0
+        if counts.time_s is None or self._rig_time_s is None or self.has_restarted(counts):
+            self._lead_s = 0.0
+        else:
+            self._lead_s = max(self._lead_s + step_s - (counts.time_s - self._rig_time_s), 0.0)
         self._rig_time_s, self.utc = counts.time_s, utc
 
     def gap_s(self) -> float:

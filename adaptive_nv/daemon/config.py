@@ -42,7 +42,7 @@ class RunConfig(BaseModel):
     f_max_hz: Hertz | None = Field(default=None, validation_alias="f-max")
     sensing_time_s: Seconds | None = Field(default=None, gt=0, validation_alias="sensing-time")
     target_std_hz: Hertz | None = Field(default=None, gt=0, validation_alias="target-std")
-    repetitions: int | None = Field(default=None, gt=0, lt=2**53, strict=True)
+    repetitions: int | None = Field(default=None, gt=0, le=10**12, strict=True)
     drift_hz_per_sqrt_s: Hertz | None = Field(default=None, ge=0, validation_alias="drift")
     latency_budget_s: Seconds | None = Field(default=None, gt=0, validation_alias="latency-budget")
     seed: int | None = Field(default=None, ge=0, lt=2**63, strict=True)

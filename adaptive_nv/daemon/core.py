@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 LAST_BATCHES_S = 3.0  # how long a stop waits for what is at the rig
 SHARE_LOOP_EVERY_S = 0.005
 POINT_TIME_S = 60.0
+PAUSE_PATIENCE_S = 60.0
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +49,7 @@ class Daemon:
         self._nudged = asyncio.Event()
         self._deadline: asyncio.Timeout | None = None
         self._shared_s = 0.0
+        self._unsettle()
 
     @property
     def controller(self) -> "Controller":
@@ -74,12 +76,29 @@ class Daemon:
         if not self._paused:
             self._paused = True
             self.recorder.note("pause", "paused")
-        await self._when_idle(lambda: asyncio.sleep(0))
+        await self._when_idle(self._outwait_stall)
+
+    async def _outwait_stall(self) -> None:
+        """The rig answers in order, so one that has answered a hello has nothing left to play."""
+        until_s = time.monotonic() + PAUSE_PATIENCE_S
+        while self._paused and await self.acquisition.may_be_playing():
+            if time.monotonic() > until_s:
+                raise Abandoned("the run is paused, but the rig does not answer and may still be playing")
+            await self.acquisition.step(None)
+            if self.acquisition.in_touch:  # that hello came on a new connection, and may have overtaken
+                self.acquisition.rest()
+                await self.acquisition.step(None)
+
+    def _unsettle(self) -> None:
+        """The field may have moved unseen, so an old estimate's precision must not end the run."""
+        sensed_s = self.recorder.totals.sensing_time_s
+        self._settled_s = sensed_s + self.controller.settling_s if sensed_s else 0.0
 
     def resume(self) -> None:
         if self._paused:
             self._paused = self._resting = False
             self.recorder.age()
+            self._unsettle()
             self.recorder.note("resume", "resumed")
             self._nudged.set()
 
@@ -98,6 +117,7 @@ class Daemon:
 
         async def install() -> None:
             self.recorder.use_model(stored, controller)
+            self._unsettle()
             log.info("now using the model %s", stored.name)
             await self._flush()
 
@@ -159,7 +179,7 @@ class Daemon:
                 done.set_exception(Abandoned(f"the daemon ended first: {self.ending}"))
 
     async def _next_piece_of_work(self) -> None:
-        goal = Goal(self.config.sensing_time_s, self.config.target_std_hz)
+        goal = Goal(self.config.sensing_time_s, self.config.target_std_hz, self._settled_s)
         if self._jobs:
             await self._do_job()
         elif self._paused:

@@ -170,7 +170,7 @@ class Client:
                 # A daemon that has taken this one's place refuses the token, which ends the wait.
                 _send(socket, {"type": "ping", "id": 0, "token": request["token"]})
                 pinged = True
-        raise NoDaemon(f"no daemon answers for {self._name}; if one is running, check --keys")
+        raise NoDaemon(f"no daemon answers for {self._name}: it has died, or it needs --keys")
 
     def _read(self, socket: zmq.Socket) -> dict[str, Any]:
         try:

@@ -18,7 +18,7 @@ from adaptive_nv.wire import messages
 from adaptive_nv.wire.fields import BadMessage
 from adaptive_nv.wire.messages import RAMSEY, Configure, Counted, Hello, Info, Measure, Refusal, Reply
 from adaptive_nv.wire.plausibility import objection
-from adaptive_nv.wire.sockets import Channel, connected
+from adaptive_nv.wire.sockets import Channel, accepts_connections, connected
 
 MAX_OUTSTANDING = 2
 HELLO_WAITS_S = (1.5, 5.0)  # a hello may be lost, or the rig slow to answer it
@@ -173,9 +173,11 @@ class RigLink:
         self._failures += 1
         if interruption.silent:
             self._reconnect()
-        else:
-            await asyncio.sleep(min(0.005 * 2 ** min(self._failures, 10), 0.5))
+        await asyncio.sleep(min(0.005 * 2 ** min(self._failures, 10), 0.5))
         await self.greet()
+
+    async def is_reachable(self) -> bool:
+        return await asyncio.to_thread(accepts_connections, self.endpoint, self._keys, 0.5)
 
     async def greet(self) -> None:
         """Say hello and refresh `info`; raises Interruption if that fails."""

@@ -126,7 +126,8 @@ def decode_reply(payload: bytes) -> Reply:
             return read_info(fields)
         case "error":
             message = fields.optional(fields.text, "message") or "an error, without a message"
-            return Refusal(fields.id, message, fields.flag("retry"))
+            # Without `retry` the message must still be seen, and it may not end the run.
+            return Refusal(fields.id, message, fields.get("retry") is None or fields.flag("retry"))
         case other:
             raise fields.mistake(f"{other!r:.40} is not a kind of reply")
 

@@ -96,6 +96,15 @@ def connected(
     return socket
 
 
+def accepts_connections(endpoint: str, keys: Path | None, timeout_s: float) -> bool:
+    """ZeroMQ shakes hands on a thread of its own, so this holds even of a peer that is busy."""
+    with connected(zmq.DEALER, endpoint, keys) as socket:
+        socket.disconnect(endpoint)
+        socket.immediate = True
+        socket.connect(endpoint)
+        return bool(socket.poll(round(1000 * timeout_s), zmq.POLLOUT))
+
+
 def _capped(context: zmq.Context, kind: int, endpoint: str, max_bytes: int) -> zmq.Socket:
     socket = context.socket(kind)
     socket.maxmsgsize = max_bytes

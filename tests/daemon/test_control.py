@@ -4,7 +4,9 @@ import hashlib
 import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
+from threading import Event
 
 import msgpack
 import numpy as np
@@ -73,6 +75,41 @@ def test_a_target_precision_stops_the_run(path, rig):
     assert result["status"] == "locked" and 9e3 < result["std_hz"] <= 10e3
 
 
+@pytest.mark.parametrize("moved_hz", [60e3, 1e6])
+def test_an_old_estimate_does_not_meet_the_target_of_a_resumed_run(path, rig, moved_hz):
+    run_daemon(config_for(path, rig.endpoint, drift_hz_per_sqrt_s=0, target_std_hz=3e3))
+    rig.frequency_hz += moved_hz
+    result = run_daemon(config_for(path, rig.endpoint, target_std_hz=10e3))
+    assert result["status"] == "locked"
+    assert abs(result["frequency_hz"] - rig.frequency_hz) < 4 * result["std_hz"]
+
+
+def test_a_pause_outwaits_a_stalled_rig_but_not_an_absent_one(path):
+    stalls, stalled = [], Event()
+
+    def stall(reply):
+        if stalls:
+            stalled.set()
+            time.sleep(stalls.pop())
+            stalled.clear()
+        return [reply]
+
+    with ExitStack() as power:
+        rig = power.enter_context(PlainRig(tamper=stall))
+        with running(config_for(path, rig.endpoint)) as client:
+            until(lambda: client.status().batches)
+            stalls.append(3.0)
+            stalled.wait()
+            played = client.pause() and len(rig.ids)
+            assert not stalled.is_set()
+            time.sleep(0.2)
+            assert len(rig.ids) == played
+            power.close()
+            client.resume()
+            until(lambda: client.status().state == "waiting")
+            assert client.pause().state == "paused"
+
+
 def test_point_measurements_use_only_their_own_batches(path, rig):
     with running(config_for(path, rig.endpoint)) as client:
         until(lambda: client.status().status == "locked")
@@ -118,7 +155,7 @@ def test_bad_requests_are_refused_and_the_run_goes_on(path, rig):
         assert before.state == "running" and until(lambda: client.status().batches > before.batches)
 
 
-def test_a_swapped_model_keeps_the_lock_and_is_the_one_resumed(path, rig):
+def test_a_swapped_model_keeps_the_frequency_and_is_the_one_resumed(path, rig):
     model, damaged = path.with_name("new.model"), path.with_name("damaged.model")
     save_model(Whitebox(5.3e-6), model)
     damaged.write_bytes(model.read_bytes()[:40])
@@ -127,7 +164,8 @@ def test_a_swapped_model_keeps_the_lock_and_is_the_one_resumed(path, rig):
         with pytest.raises(InputError, match=r"damaged\.model"):
             client.swap(damaged)
         swapped = client.swap(model)
-        assert swapped.model == "new.model" and abs(swapped.frequency_hz - 3.3e6) < 30e3 > swapped.std_hz
+        assert swapped.model == "new.model" and abs(swapped.frequency_hz - 3.3e6) < 30e3
+        until(lambda: client.status().status == "locked")
     with running(config_for(path, rig.endpoint)) as client:
         assert client.status().model == "new.model"
     assert events(path, "model")[-1].data["sha256"] == hashlib.sha256(model.read_bytes()).hexdigest()

@@ -73,6 +73,29 @@ def test_a_rig_that_drops_repeats_garbles_and_refuses(tmp_path):
     assert len(batches["id"]) > 0.95 * (len(rig.ids) - len(spoiled))
 
 
+@pytest.mark.parametrize("tick_s", [0.0156, 1.0])
+def test_a_coarse_clock_does_not_make_time_run_fast(tmp_path, tick_s):
+    with PlainRig(tamper=lambda reply: [reply | {"time_s": reply["time_s"] // tick_s * tick_s}]) as rig:
+        run_daemon(config_for(tmp_path / "run.db", rig.endpoint, sensing_time_s=5.0))
+    assert stored(tmp_path / "run.db")["time_s"][-1] == pytest.approx(5.0, abs=0.5)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"type": "error", "message": "amplifier tripped"}, "amplifier tripped"),
+        ({"tau_s": 0}, "cannot be used"),
+    ],
+)
+def test_a_rig_whose_replies_are_unusable_is_not_flooded(tmp_path, change, cause):
+    rig = PlainRig(tamper=lambda reply: [reply | change])
+    with rig, running(config_for(tmp_path / "run.db", rig.endpoint)) as client:
+        until(lambda: cause in (client.status().waiting_for or ""))
+        before, started_s = len(rig.ids), time.monotonic()
+        time.sleep(1)
+        assert len(rig.ids) - before < 30 * (time.monotonic() - started_s) and not client.status().batches
+
+
 def test_the_next_setting_waits_at_the_rig_and_never_a_third(tmp_path):
     held, depths = [], []
 

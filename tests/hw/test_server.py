@@ -88,7 +88,7 @@ def until(condition):
 
 @pytest.fixture
 def long_tenancy(monkeypatch):
-    monkeypatch.setattr(tenancy, "MEASURING_S", 600)
+    monkeypatch.setattr(tenancy, "HOLD_S", 600)
 
 
 def test_a_rig_process_answers_and_says_what_it_played(connect):
@@ -142,10 +142,13 @@ def test_a_second_client_is_refused_while_one_is_measuring(connect, long_tenancy
     with served(rig := SimulatedRig(tunable=True)) as endpoint:
         first, second = connect(endpoint), connect(endpoint)
         first.ask(measure(1))
-        for request in (measure(1), {"type": "configure", "id": 2, "drive_hz": 2e9}):
+        # The first may have just paused, until it shows otherwise.
+        assert [second.ask(measure(id))["retry"] for id in (1, 2)] == [True, True]
+        first.ask(measure(2))
+        for request in (measure(3), {"type": "configure", "id": 4, "drive_hz": 2e9}):
             reply = second.ask(request)
             assert "another client" in reply["message"] and reply["retry"] is False
-        assert first.ask(measure(2))["type"] == "counts"
+        assert first.ask(measure(3))["type"] == "counts"
         assert rig.info.rig.drive_hz == 1.47e9
 
 
@@ -158,7 +161,6 @@ def test_a_newcomer_gets_the_rig_once_the_holder_hangs_up(connect, long_tenancy)
 
 
 def test_a_newcomer_gets_the_rig_from_a_holder_that_is_paused(connect, monkeypatch):
-    monkeypatch.setattr(tenancy, "MEASURING_S", 0.05)
     monkeypatch.setattr(tenancy, "HOLD_S", 0.1)
     with served(SimulatedRig()) as endpoint:
         first, second = connect(endpoint), connect(endpoint)
