@@ -11,8 +11,10 @@ from hypothesis import strategies as st
 
 from adaptive_nv import Controller, RigInfo, Setting, Whitebox, load_model
 from adaptive_nv.models.file import DEMO_MODEL
+from adaptive_nv.models.lines import Lines
 from adaptive_nv.sim.presets import REFERENCE_RIG
 from adaptive_nv.sim.rig import SimulatedRig
+from tests.support.fringes import LinesRig
 from tests.support.loops import MODEL, RANGE_HZ, controller_for, ideal_rig, is_right, sense
 from tests.support.models import Doubtful, Warm
 
@@ -124,6 +126,17 @@ def test_one_delay_alone_stays_ambiguous():
     assert low_hz < 3.3e6 < high_hz and controller.estimate.std_hz > 1e6
 
 
+def test_a_field_outside_the_range_does_not_lock_by_its_side_line():
+    offsets_hz, weights = (-1.515e6, 1.515e6), (0.5, 0.5)
+    model = Lines(2e-6, (0, 8e-6), 2.0, offsets_hz, (0, 0), weights, (0, 0), delay_std_s=0)
+    for seed in range(5):
+        rig = LinesRig(7.8e6, offsets_hz, weights, 2e-6, random=np.random.default_rng(seed))
+        controller = Controller(model, REFERENCE_RIG, (0, 5e6), seed=seed)
+        while controller.time_s < 5:
+            controller.tell(setting := controller.ask(), rig.measure(setting).photons)
+        assert controller.estimate.status == "misfit" and "outside" in controller.estimate.reason
+
+
 def test_the_graybox_finds_an_imperfect_spin():
     rig = SimulatedRig("typical", 8.2e6, seed=0)
     estimate = sense(controller_for(rig, load_model(DEMO_MODEL)), rig, 3)
@@ -141,7 +154,7 @@ def test_the_models_error_does_not_average_away():
 
 def test_the_environment_is_used_and_its_absence_is_named():
     model, rng = Warm(), np.random.default_rng(0)
-    controller = Controller(model, REFERENCE_RIG, RANGE_HZ, seed=0)
+    controller = Controller(model, REFERENCE_RIG, RANGE_HZ, drift_hz_per_sqrt_s=0, seed=0)
 
     def run(env, batches):
         for _ in range(batches):

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import approx_fprime
 from scipy.stats import median_abs_deviation
 
-from adaptive_nv.analysis.spectrum import Points, Shape, find_lines, solve
+from adaptive_nv.analysis.spectrum import N14_HZ, N15_HZ, Points, Shape, find_lines, solve
 from adaptive_nv.errors import InputError
 from adaptive_nv.models.base import Floats
 from adaptive_nv.tables.fringe import Fringe
@@ -15,6 +15,10 @@ from adaptive_nv.tables.fringe import Fringe
 MIN_DELAYS = 10
 _MAX_POINTS = 10_000
 _OUTLIER_SIGMAS = 6.0
+HIDDEN_LINE = (
+    "a nuclear line lies at the drive, where it does not oscillate; "
+    "take the fringe again with the drive about 4 MHz from the resonance"
+)
 
 
 class Value(NamedTuple):
@@ -41,6 +45,8 @@ class FringeFit:
     """Of all lines together at τ = 0, in the signal's unit."""
     contrast: Value | None
     """(bright − dark) / bright at τ = 0; None for a signal with no positive level."""
+    still_amplitude: Value
+    """Of what decays with the lines but does not oscillate."""
     reduced_chi2: float | None
     points: Points
     outliers: Points
@@ -55,6 +61,14 @@ class FringeFit:
         middle = self.lines[1] if len(self.lines) == 3 else top
         lead = top.amplitude.value - middle.amplitude.value
         return middle if lead < 2.5 * np.hypot(top.amplitude.std, middle.amplitude.std) else top
+
+    @property
+    def hidden_share(self) -> float:
+        """The least that a line at the drive can be, against the strongest, if nitrogen puts one there."""
+        tolerance_hz = 50e3 + 0.5 / min(self.t2_star_s.value, self.points.span_s)
+        apart_hz = np.subtract.outer([line.frequency_hz.value for line in self.lines], (N14_HZ, N15_HZ))
+        least = self.still_amplitude.value - 2 * self.still_amplitude.std
+        return least / self.strongest.amplitude.value if np.abs(apart_hz).min() < tolerance_hz else 0.0
 
     def curve(self, t: Floats, phi_rad: Floats) -> Floats:
         """The fitted signal, in the units of `points`."""
@@ -103,7 +117,10 @@ def fit_fringe(fringe: Fringe) -> FringeFit:
             "no oscillation stands out of the noise; average for longer, "
             "or detune the drive so that several periods fit within T2*"
         )
-    return _measure(shape, points, outliers, (level, scale), fringe.middle, unit_error)
+    fit = _measure(shape, points, outliers, (level, scale), fringe.middle, unit_error)
+    if fit.hidden_share > 1.2:
+        raise InputError(HIDDEN_LINE)
+    return fit
 
 
 def _merge(fringe: Fringe, level: float, scale: float) -> tuple[Points, float | None]:
@@ -146,12 +163,15 @@ def _measure(
         phases = np.angle(phasors / (best[:count] - 1j * best[count : 2 * count]))  # clear of the branch cut
         fitted = shape.with_vector(x[linear:])
         lifetime = max(fitted.rate, 1e-9) ** (-1 / fitted.exponent) * points.span_s
-        overall = [fitted.rate, lifetime, total, 2 * total / (centre + total)]
+        still = abs(x[linear - 1]) * scale * shape.moving_baseline
+        overall = [fitted.rate, lifetime, total, 2 * total / (centre + total), still]
         return np.concatenate([np.abs(fitted.cycles) / points.span_s, np.abs(phasors), phases, overall])
 
     spread = approx_fprime(best, quantities, 1e-6) @ np.linalg.pinv(approx_fprime(best, predict, 1e-6))
     stds = np.linalg.norm(spread, axis=1) * np.sqrt(variance)
-    *values, rate, t2_star_s, amplitude, contrast = map(Value, quantities(best).tolist(), stds.tolist())
+    *values, rate, t2_star_s, amplitude, contrast, still = map(
+        Value, quantities(best).tolist(), stds.tolist()
+    )
     phases_rad = np.angle(best[:count] - 1j * best[count : 2 * count]) * np.sign(shape.cycles)
     lines = [
         Line(values[n], values[count + n], Value(float(phases_rad[n]), values[2 * count + n].std))
@@ -166,6 +186,7 @@ def _measure(
         decay_seen=decay_seen,
         amplitude=amplitude,
         contrast=contrast if 0 < contrast.value < 1.2 else None,
+        still_amplitude=still,
         reduced_chi2=unit_error and float(residuals @ residuals) / freedom / unit_error**2,
         points=points,
         outliers=outliers,

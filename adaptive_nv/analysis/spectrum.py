@@ -89,13 +89,27 @@ def find_lines(points: Points) -> Shape:
             break
         starts = _with_another_line(latest, points) + _multiplets(latest, lines, points)
         starts += _with_a_line_split(latest, points)
+        if lines == 1:
+            starts += _with_another_line(Shape(moving_baseline=True), points)[:1]
         latest = _best([polish(start, points) for start in starts], points)
         toggled = replace(latest, free_exponent=not latest.free_exponent)
         latest = _best([latest, polish(toggled, points)], points)
         toggled = replace(latest, moving_baseline=not latest.moving_baseline)
         latest = _best([latest, polish(toggled, points)], points)
         best = _best([best, latest], points)
-    return best
+    return _nearest_the_drive(best, points)
+
+
+def _nearest_the_drive(shape: Shape, points: Points) -> Shape:
+    """Where φ is a ramp in τ, a line and its mirror image about the ramp fit alike.
+
+    Such a ramp is an artificial detuning, which is chosen to exceed the real one.
+    """
+    turns = np.unwrap(points.phi_rad) / (2 * np.pi)
+    ramp, start = np.polyfit(points.t, turns, 1)
+    if not np.ptp(turns) or np.abs(turns - start - ramp * points.t).max() > 0.01:
+        return shape
+    return replace(shape, cycles=tuple(min(at, -at - 2 * ramp, key=abs) for at in shape.cycles))
 
 
 def polish(shape: Shape, points: Points) -> Shape:

@@ -8,12 +8,14 @@ from scipy.special import logsumexp
 from adaptive_nv.analysis.sweeps_fit import Sweep
 from adaptive_nv.errors import InputError
 from adaptive_nv.models.base import Floats, Model
+from adaptive_nv.models.echo import echo_hz
 from adaptive_nv.records import Estimate, Status
 from adaptive_nv.tables.counts import CountTable
 from adaptive_nv.units import format_quantity
 
 MAX_ROWS, MAX_CELLS = 50_000, 200_000_000
 _RIVALS = 12
+_OUTSIDE_PRIOR = math.log(0.1)
 _LOCK_MASS, _SIGMAS_95 = 0.99, 1.959964
 _CAUTION = 1.25
 """A model's errors are shared by neighbouring rows, so evidence between peaks counts for this much less."""
@@ -33,7 +35,11 @@ def estimate_sweep(table: CountTable, model: Model, range_hz: tuple[float, float
     margin_hz = (range_hz[1] - range_hz[0]) / 50
     band_hz = (range_hz[0] - margin_hz, range_hz[1] + margin_hz)
     sweep = Sweep(table[inside], model, band_hz)
-    estimate = _summary(sweep, *_likelihood(sweep, band_hz), range_hz)
+    # A field further out may still show one of its nuclear lines within the range.
+    reach_hz = echo_hz(model, sum(range_hz) / 2)
+    grid_hz, values = _likelihood(sweep, (band_hz[0] - reach_hz, band_hz[1] + reach_hz))
+    values += np.where((grid_hz < band_hz[0]) | (grid_hz > band_hz[1]), _OUTSIDE_PRIOR, 0.0)
+    estimate = _summary(sweep, grid_hz, values, range_hz)
     unused = "" if inside.all() else f"{(~inside).sum()} rows outside the trained τ were left out"
     notes = estimate.reason, _env_doubt(table, model)[1], unused, model.caveat
     return estimate._replace(reason="; ".join(filter(None, notes)))
@@ -71,14 +77,15 @@ def _summary(sweep: Sweep, grid_hz: Floats, values: Floats, range_hz: tuple[floa
     in_peak = np.abs(grid_hz - best_hz) * typical_s < 0.3
     frequency_hz = float(np.average(grid_hz, weights=mass * in_peak))
     doubt_hz, _ = _env_doubt(sweep.table, sweep.model)
-    model_hz = min(sweep.model_error_hz(frequency_hz), range_hz[1] - range_hz[0])
+    span_hz, phase_hz = range_hz[1] - range_hz[0], sweep.phase_error_hz(frequency_hz)
+    model_hz = min(math.hypot(sweep.model_error_hz(frequency_hz), phase_hz), span_hz)
     systematic_hz = math.hypot(model_hz, sweep.model.offset_std_hz, doubt_hz)
 
     def std_hz(weights: Floats) -> float:
         return math.sqrt(np.average((grid_hz - frequency_hz) ** 2, weights=weights) + systematic_hz**2)
 
     peak_std_hz = std_hz(mass * in_peak)
-    for_fringe = logsumexp(values, b=widths_hz / widths_hz.sum()) - sweep.without_fringe().log_likelihood[0]
+    for_fringe = logsumexp(values, b=widths_hz / span_hz) - sweep.without_fringe().log_likelihood[0]
     if fault := _misfit(sweep, best_hz, for_fringe):
         return _unknown(range_hz, fault, frequency_hz, systematic_hz)
     half_hz = _SIGMAS_95 * peak_std_hz
@@ -94,11 +101,12 @@ def _summary(sweep: Sweep, grid_hz: Floats, values: Floats, range_hz: tuple[floa
         rival_hz = grid_hz[np.where(in_peak, -np.inf, values).argmax()]
         reason = f"{format_quantity(rival_hz, 'Hz', 3)} fits too"
         return Estimate(frequency_hz, std_hz(cautious), interval_hz, systematic_hz, Status.AMBIGUOUS, reason)
-    if not range_hz[0] - 3 * peak_std_hz < frequency_hz < range_hz[
-        1
-    ] + 3 * peak_std_hz or values.argmax() in (0, len(values) - 1):
+    is_inside = range_hz[0] - 3 * peak_std_hz < frequency_hz < range_hz[1] + 3 * peak_std_hz
+    if not is_inside or values.argmax() in (0, len(values) - 1):
         return _unknown(range_hz, "the fringe lies outside the range", frequency_hz, systematic_hz)
     reason = "one frequency fits, and its fringe agrees with the model"
+    if phase_hz > peak_std_hz / 2:
+        reason = "one frequency fits; the fringe's phase is off the model's, which widens the error"
     return Estimate(frequency_hz, peak_std_hz, (low_hz, high_hz), systematic_hz, Status.LOCKED, reason)
 
 

@@ -29,7 +29,7 @@ class Fits(NamedTuple):
 
 class Sweep:
     def __init__(self, table: CountTable, model: Model, band_hz: tuple[float, float]) -> None:
-        self.table, self.model = table, model
+        self.table, self.model, self._band_hz = table, model, band_hz
         self.z, shot_variance = signal(table, np.zeros(len(table), np.intp))
         self.time_s = table.tau_s + model.delay_s
         nodes_hz = np.linspace(*band_hz, _NODES)
@@ -47,8 +47,8 @@ class Sweep:
         self._priors = max(model.contrast_std, _LEAST_CONTRAST_STD), max(model.level_std, _LEAST_LEVEL_STD)
 
     def expected(self, frequency_hz: Floats) -> Floats:
-        """⟨Z⟩: (frequencies, rows)."""
-        c, a, b = self._slow(frequency_hz)
+        """⟨Z⟩: (frequencies, rows). Beyond the band, c, a and b keep their edge values."""
+        c, a, b = self._slow(np.clip(frequency_hz, *self._band_hz))
         theta = self._theta(frequency_hz[:, None])
         return c + a * np.cos(theta) + b * np.sin(theta)
 
@@ -67,12 +67,28 @@ class Sweep:
 
     def model_error_hz(self, frequency_hz: float) -> float:
         """How far the model's error modes move the best frequency."""
-        (_, a, b), theta = self._slow(frequency_hz), self._theta(frequency_hz)
-        per_rad = b * np.cos(theta) - a * np.sin(theta)
+        per_rad, amplitude = self._quadrature(frequency_hz)
         slope = 2 * np.pi * self.time_s * per_rad
-        modes = self.model.error_modes(self.table.tau_s, frequency_hz + self.table.detuning_hz)
-        pull = slope / self.variance * per_rad / (np.hypot(a, b) + 1e-12)
+        seen_hz = np.clip(frequency_hz, *self._band_hz) + self.table.detuning_hz
+        modes = self.model.error_modes(self.table.tau_s, seen_hz)
+        pull = slope / self.variance * per_rad / (amplitude + 1e-12)
         return float(np.linalg.norm(pull @ modes) / ((slope**2 / self.variance).sum() + 1e-300))
+
+    def phase_error_hz(self, frequency_hz: float) -> float:
+        """How far a free phase would move the best frequency, faded in as the evidence for it passes 3σ."""
+        per_rad, expected = self._quadrature(frequency_hz)[0], self.expected(np.array([frequency_hz]))[0]
+        per_mhz, weight = 2e6 * np.pi * self.time_s * per_rad, self.variance**-0.5
+        basis = np.column_stack([per_rad, per_mhz, expected, np.ones_like(expected)]) * weight[:, None]
+        inverse, left = np.linalg.pinv(basis), (self.z - expected) * weight
+        fitted = inverse @ left
+        scatter = max(float(np.std(left - basis @ fitted)), 1.0)
+        sigmas = abs(fitted[0]) / (scatter * np.linalg.norm(inverse[0]) + 1e-12)
+        return float(np.clip(sigmas - 2.5, 0, 1) * abs(fitted[1]) * 1e6)
+
+    def _quadrature(self, frequency_hz: float) -> tuple[Floats, Floats]:
+        """The slope of ⟨Z⟩ in the phase, and the fringe's amplitude."""
+        (_, a, b), theta = self._slow(np.clip(frequency_hz, *self._band_hz)), self._theta(frequency_hz)
+        return b * np.cos(theta) - a * np.sin(theta), np.hypot(a, b)
 
     def _theta(self, frequency_hz: Floats | float) -> Floats:
         return 2 * np.pi * (frequency_hz + self.table.detuning_hz) * self.time_s + self.table.phi_rad

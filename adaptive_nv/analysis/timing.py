@@ -11,9 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import least_squares
 
+from adaptive_nv.errors import MissingLine
 from adaptive_nv.models.base import Floats
 from adaptive_nv.models.lines import Lines
 from adaptive_nv.records import Counts, RigInfo, Setting
+from adaptive_nv.units import format_quantity
 
 _POINTS = 48
 _ROUND_S = 1.5
@@ -22,6 +24,7 @@ _DELAYS_S = np.arange(-0.4e-6, 0.9e-6, 15e-9)
 _DELAY_PRIOR_S = 0.3e-6
 _DECISIVE = 25.0
 """The lead in χ² that settles a question."""
+_NUCLEAR_HZ = np.arange(1e6, 5e6, 20e3)
 
 
 class _Data(NamedTuple):
@@ -88,7 +91,10 @@ def fit_timing(
     margin = _DECISIVE * max(1, best.chi2 / len(data.z))
     close = [other for other in others if other.chi2 < best.chi2 + margin]
     no_fringe = np.sum((data.weight * (data.z - np.average(data.z, weights=data.weight**2))) ** 2)
-    if no_fringe < best.chi2 + 3 * margin or not all(_agree(best, other, data) for other in close):
+    if no_fringe < best.chi2 + 3 * margin:
+        return None
+    _check_lines(best, data)
+    if not all(_agree(best, other, data) for other in close):
         return None
     sides_known = all(other.model.offsets_hz == best.model.offsets_hz for other in close)
     verified = replace(best.model, verified=True, sides_known=sides_known)
@@ -161,6 +167,24 @@ def _refine(start: _Start, data: _Data) -> _Solution:
         offset_z=float(fit.x[4]),
     )
     return _Solution(2 * fit.cost, frequency_hz, fitted)
+
+
+def _check_lines(best: _Solution, data: _Data) -> None:
+    """Lines that fall on each other or on the drive hide in one fringe, but not with φ and the detuning."""
+    model = best.model
+    turn = np.exp(1j * (model.phase_rad + 2 * np.pi * best.frequency_hz * model.delay_s))
+    left = data.z - model.offset_z - (_shape(model, data, best.frequency_hz) * turn).real
+    single = replace(model, offsets_hz=(0.0,), offset_errors_hz=(0.0,), weights=(1.0,), weight_errors=(0.0,))
+    line = _shape(single, data, best.frequency_hz) * data.weight
+    offsets_hz, power = np.concatenate([-_NUCLEAR_HZ, _NUCLEAR_HZ]), np.sum(np.abs(line) ** 2) / 2
+    waves = np.exp(2j * np.pi * np.outer(offsets_hz, data.tau_s + model.delay_s))
+    weights = np.abs(waves @ (line * left * data.weight)) / power
+    if weights.max() > 0.5 * max(model.weights) and weights.max() ** 2 * power > 2 * _DECISIVE:
+        where = format_quantity(abs(offsets_hz[weights.argmax()]), "Hz", 3)
+        raise MissingLine(
+            f"the spin has a strong line about {where} from the model's, which the fitted fringe hid; "
+            "fit one that is taken with the drive about 4 MHz from the resonance"
+        )
 
 
 def _agree(best: _Solution, other: _Solution, data: _Data) -> bool:

@@ -25,7 +25,7 @@ def fit(
     as_json: AsJson = False,
 ) -> None:
     """Fit one Ramsey fringe: its lines, T2* and contrast."""
-    from adaptive_nv.analysis.fringe import fit_fringe
+    from adaptive_nv.analysis.fringe import HIDDEN_LINE, fit_fringe
     from adaptive_nv.analysis.fringe_model import model_of
     from adaptive_nv.models.file import save_model
     from adaptive_nv.tables.fringe import read_fringe
@@ -40,6 +40,10 @@ def fit(
         result = fit_fringe(fringe)
     except InputError as error:
         raise InputError(f"{table}: {error}") from None
+    if result.hidden_share > 0.4:
+        if out:
+            raise InputError(f"{table} cannot give a model: {HIDDEN_LINE}")
+        stderr.print(f"Warning: {HIDDEN_LINE}.")
     model, tracked_hz = model_of(result, fringe.half_span)
     if as_json:
         print_json(result.summary() | {"tracked_hz": tracked_hz})

@@ -6,7 +6,7 @@ import typer
 
 from adaptive_nv.errors import InputError
 from adaptive_nv.models.base import Model
-from adaptive_nv.models.whitebox import Whitebox
+from adaptive_nv.models.whitebox import Whitebox, checked_t2_star
 from adaptive_nv.units import parse_quantity
 
 
@@ -34,7 +34,7 @@ def open_model(name: str, t2_star_s: float | None) -> Model:
     if name == "whitebox":
         if t2_star_s is None:
             raise InputError("--model whitebox needs --t2-star, such as --t2-star 5.4us")
-        return Whitebox(t2_star_s)
+        return Whitebox(checked_t2_star(t2_star_s))
     if t2_star_s is not None:
         raise InputError("--t2-star goes with --model whitebox; a model file has its own decay")
     from adaptive_nv.models.file import load_model

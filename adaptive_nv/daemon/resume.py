@@ -18,7 +18,7 @@ from adaptive_nv.daemon.writer import Totals
 from adaptive_nv.errors import InputError
 from adaptive_nv.models.base import Model
 from adaptive_nv.models.file import model_to_bytes
-from adaptive_nv.models.whitebox import Whitebox
+from adaptive_nv.models.whitebox import Whitebox, checked_t2_star
 from adaptive_nv.records import RigInfo
 from adaptive_nv.units import format_quantity
 from adaptive_nv.wire.messages import Info
@@ -148,7 +148,7 @@ def _given_model(config: RunConfig) -> StoredModel | None:
         raise InputError("--model whitebox and --t2-star go together, as in --model whitebox --t2-star 5.4us")
     if config.t2_star_s is not None:
         name = f"whitebox (T2* {format_quantity(config.t2_star_s, 's')})"
-        return StoredModel.of(name, model_to_bytes(Whitebox(config.t2_star_s)))
+        return StoredModel.of(name, model_to_bytes(Whitebox(checked_t2_star(config.t2_star_s))))
     if config.model is None:
         return None
     if not (path := Path(config.model)).is_file():

@@ -9,7 +9,7 @@ from adaptive_nv.daemon.config import RunConfig
 from adaptive_nv.daemon.recorder import Recorder
 from adaptive_nv.daemon.resume import build_controller
 from adaptive_nv.daemon.store import StoredModel
-from adaptive_nv.errors import InputError, RunFault
+from adaptive_nv.errors import InputError, MissingLine, RunFault
 from adaptive_nv.models.file import model_to_bytes
 from adaptive_nv.models.lines import Lines
 from adaptive_nv.units import format_quantity
@@ -45,7 +45,7 @@ class Upkeep:
         log.info("%s", self.doing)
         try:
             self._recorder.note("calibration", await (self._verify(model) if model else self._recalibrate()))
-        except RigFault:
+        except (RigFault, MissingLine):
             raise
         except (InputError, RunFault) as error:
             self._recorder.note("calibration", f"{self.doing} failed: {error}", logging.WARNING)

@@ -7,6 +7,7 @@ import numpy as np
 
 from adaptive_nv.errors import InputError
 from adaptive_nv.models.base import Floats, Model
+from adaptive_nv.models.echo import echo_hz
 from adaptive_nv.models.tables import Tables
 from adaptive_nv.records import RigInfo
 from adaptive_nv.units import format_quantity
@@ -68,7 +69,7 @@ def find_scales(
         sensitivity_hz_sqrt_s=sensitivity[best],
         peak_half_width_hz=half_fringe_hz,
         spacing_hz=half_fringe_hz / 4,
-        guard_hz=guard_hz(rig, range_hz, 5 * half_fringe_hz),
+        guard_hz=guard_hz(rig, range_hz, 5 * half_fringe_hz + echo_hz(model, sum(range_hz) / 2)),
         # The walk whose tracking error would be 0.7 rad.
         fastest_drift_hz_per_sqrt_s=(0.7 / radians_per_hz[best]) ** 2 / sensitivity[best],
         pace=min(1.0, fringe_per_s.max() / _REFERENCE_FRINGE_RATE_PER_S),

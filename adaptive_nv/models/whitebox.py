@@ -28,3 +28,10 @@ class Whitebox(Model):
     ) -> tuple[Floats, Floats, Floats]:
         zero = np.zeros(np.broadcast(tau_s, phi_rad, frequency_hz).shape)
         return zero, zero - np.exp(-np.square(np.asarray(tau_s) / self.t2_star_s)), zero
+
+
+def checked_t2_star(seconds: float) -> float:
+    """A value from the command line, where the unit is easily forgotten."""
+    if seconds > 0.1:
+        raise InputError(f"no NV has a T2* of {seconds:g} s; give its unit, as in --t2-star 5.4us")
+    return seconds

@@ -53,6 +53,11 @@ class Columns:
         used = {column for source in self._sources.values() for column in source.columns}
         return [n for n in range(len(self.sheet.headers)) if n not in used]
 
+    def guessed_header(self, name: str) -> str | None:
+        """The header that was taken for a quantity, unless it spells the name out or `--column` chose it."""
+        header = self.sheet.headers[self._rivals[name][0]] if name in self._rivals else name
+        return None if header.strip().lower() == name else header
+
     def assign(self, name: str, column: int) -> None:
         self._sources[name] = _Source((column,))
 
@@ -128,6 +133,15 @@ class Columns:
             values, scales = np.full(len(self.sheet.cells), value), np.array([own_scale], dtype=float)
         else:
             values, scales = self._read_cells(column, kind)
+        bracket = names.split_header(header)[1]
+        # The size of a time or a frequency betrays a wrong unit, but that of an angle need not.
+        is_unknown = unit is None and any(map(str.isalpha, bracket)) and not names.is_known(bracket)
+        if kind.units is names.ANGLE and is_unknown and np.isnan(scales).all():
+            raise self.sheet.error(
+                f"{bracket!r} is not a unit of {name}; use one of {', '.join(kind.units)} in the header, "
+                f"or as in --column '{name}={header}:{next(iter(kind.units))}'",
+                column=column,
+            )
         values = values * np.where(np.isnan(scales), kind.units.get(unit or "", 1.0), scales)
         stated = unit is not None or not np.isnan(scales).any()
         if (doubt := _unit_doubt(kind, values, stated, source.unit is not None)) and column is not None:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from adaptive_nv.errors import InputError
 from adaptive_nv.models.base import Floats
@@ -59,26 +59,6 @@ class CountTable:
         index, labels = pd.factorize(self.sweep)
         groups = np.split(np.argsort(index, kind="stable"), np.cumsum(np.bincount(index))[:-1])
         return ((label, self[rows]) for label, rows in zip(labels.tolist(), groups, strict=True))
-
-    @property
-    def exposure(self) -> Floats:
-        """The shots at calibrated brightness that each row is worth, by its own reference if it has one."""
-        # 1/(n + 1) estimates a Poisson mean's inverse without the bias of 1/n, and is finite at n = 0.
-        by_reference = (self.reference_photons + 1) / self.pi_ref
-        return np.where(np.isnan(by_reference), self.repetitions, by_reference)
-
-    @property
-    def z(self) -> Floats:
-        """Each row's signal as ⟨Z⟩. Noise can put it outside ±1."""
-        return (2 * self.photons / self.exposure - self.pi0 - self.pi1) / (self.pi0 - self.pi1)
-
-    def z_variance(self, expected_z: ArrayLike = 0.0) -> Floats:
-        """The shot-noise variance of `z`, the reference's included, where the true ⟨Z⟩ is `expected_z`."""
-        half_span = (self.pi0 - self.pi1) / 2
-        rate = (self.pi0 + self.pi1) / 2 + half_span * np.clip(expected_z, -1, 1)
-        exposure = self.exposure
-        rate = np.maximum(rate, np.minimum(1 / exposure, np.abs(half_span)))  # a dark state is not noiseless
-        return rate / exposure * (1 + np.nan_to_num(rate / self.pi_ref)) / half_span**2
 
 
 def read_counts(path: Path | str, columns: Sequence[str] | None = None, labelled: bool = False) -> CountTable:
@@ -152,6 +132,12 @@ def _read_reference(found: Columns) -> tuple[Floats, Floats]:
 def _check_together(found: Columns, table: CountTable) -> None:
     found.check("repetitions", table.repetitions > 0, "a row needs at least one repetition")
     found.check("pi0", table.pi0 != table.pi1, "pi0 equals pi1, so the counts say nothing about the spin")
+    header = found.guessed_header("detuning_hz")
+    if header and "frequency_hz" not in found and table.detuning_hz.any():
+        raise found.sheet.error(
+            f"{header!r} may be each sweep's frequency, or a shift of the drive to be taken out; "
+            f"give --column 'frequency_hz={header}' for the first, or 'detuning_hz={header}'"
+        )
     if not table.tau_s.any():
         found.check("tau_s", table.tau_s > 0, "every delay is zero; were they saved with too few digits?")
     levels = {"pi0": (table.photons, np.maximum(table.pi0, table.pi1))}

@@ -15,7 +15,13 @@ TOTAL = "total"
 
 _SPELLINGS = (
     *(("μ|^mu|micro", "u"), ("nano", "n"), ("milli", "m"), ("pico", "p"), ("π", "pi")),
-    *(("seconds?|secs?", "s"), ("radians?", "rad"), ("degrees?|°|^o$", "deg"), ("turns|cycles?", "turn")),
+    *(
+        ("seconds?|secs?", "s"),
+        ("radians?", "rad"),
+        ("degrees?|°|^o$", "deg"),
+        ("turns|cycles?|^revs?$", "turn"),
+    ),
+    *((r"^(units of|multiples of|[×x*]) *| *(?<=pi) *rad$", ""), ("^2 *pi$", "turn")),
     # Windows code pages hold µ and ° in bytes that are not UTF-8; no other unit here has such a letter.
     *(("^\ufffds$", "us"), ("^\ufffd$", "deg")),
 )

@@ -47,7 +47,7 @@ def read_text(path: Path, text: str) -> Sheet:
     headers, skip = _find_header(lines, data)
     decimal = decimal_mark([cell for line in data if line.number > skip for cell in line.cells], delimiter)
     cells = _parse(path, text, delimiter, decimal, len(headers), skip)
-    sheet = Sheet(path, headers, _without_notes(cells, headers), decimal)
+    sheet = Sheet(path, headers, _without_notes(path, cells, headers), decimal)
     if (extra := sheet.cells.pop(len(headers)).notna()).any():
         raise sheet.error(_too_wide(len(headers)), row=int(extra.argmax()))
     return sheet
@@ -142,7 +142,7 @@ def _too_wide(width: int) -> str:
     return f"more cells than the header's {width}; does a number hold the delimiter, as in 1,5?"
 
 
-def _without_notes(cells: pd.DataFrame, headers: list[str]) -> pd.DataFrame:
+def _without_notes(path: Path, cells: pd.DataFrame, headers: list[str]) -> pd.DataFrame:
     """Drop blank rows, rules, a lone remark, and the header where files were joined."""
     texts = cells.select_dtypes(exclude="number")
     filled = cells.notna().sum(axis=1)
@@ -152,5 +152,10 @@ def _without_notes(cells: pd.DataFrame, headers: list[str]) -> pd.DataFrame:
         first = suspects.bfill(axis=1).iloc[:, 0].astype(str).str.strip()
         alone = (filled[suspects.index] == 1) & ~first.str.match(r"[-+]?[.,]?\d")
         repeated = suspects.iloc[:, :2].astype(str).eq(headers[:2][: suspects.shape[1]]).all(axis=1)
+        for row, again in suspects[repeated].iterrows():
+            if (joined := [str(cell).strip() for cell in again.dropna()]) != list(filter(None, headers)):
+                raise InputError(
+                    f"{path}, row {row}: a second header, {', '.join(joined)}, differs from the first"
+                )
         note[suspects.index] = alone | repeated | first.str.fullmatch(r"[-=_:]{3,}")
     return cells[~note]

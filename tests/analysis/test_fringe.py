@@ -67,6 +67,25 @@ def test_a_phase_that_changes_from_row_to_row_is_allowed_for():
     assert fit.summary()["lines_hz"] == pytest.approx([1.2e6])
 
 
+@pytest.mark.parametrize("phi_sign", [1, -1])
+def test_a_ramp_of_the_phase_is_an_artificial_detuning(phi_sign):
+    tau_s = np.arange(150) * 20e-9
+    phi_rad = 2 * np.pi * (5e6 * tau_s % 1)
+    for seed in range(6):
+        noise = np.random.default_rng(seed).normal(0, 0.05, 150)
+        signal = LinesRig(0.4e6, phi_sign=phi_sign).z(tau_s, phi_rad) + noise
+        assert fit_fringe(Fringe(tau_s, signal, phi_rad=phi_rad)).summary()["lines_hz"] == pytest.approx(
+            [0.4e6], abs=1e4
+        )
+
+
+def test_a_line_at_the_drive_is_not_overlooked():
+    with pytest.raises(InputError, match="lies at the drive"):
+        fit_fringe(LinesRig(0.0, TRIPLET[0], (0.1, 0.8, 0.1)).fringe(shots=2_000_000))
+    assert fit_fringe(LinesRig(2.16e6, *TRIPLET).fringe(shots=2_000_000)).hidden_share > 0.4
+    assert fit_fringe(LinesRig(2.16e6).fringe()).hidden_share <= 0
+
+
 def test_a_decay_that_is_not_seen_is_a_lower_limit():
     fit = fit_fringe(LinesRig(t2_star_s=1e-3).fringe(longest_s=2e-6))
     assert not fit.decay_seen

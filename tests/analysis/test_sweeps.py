@@ -5,7 +5,10 @@ import pytest
 
 from adaptive_nv import Whitebox, load_model
 from adaptive_nv.analysis.sweeps import estimate_sweep
+from adaptive_nv.cli.options import open_model
+from adaptive_nv.errors import InputError
 from adaptive_nv.models.file import DEMO_MODEL
+from adaptive_nv.models.lines import Lines
 from adaptive_nv.sim.presets import PRESETS, REFERENCE_RIG
 from adaptive_nv.studies.training_sets import draw_table
 from tests.support.counts import refusal, results, write_counts
@@ -109,3 +112,23 @@ def test_the_command_gives_one_result_for_each_sweep(tmp_path):
     )
     path = write_counts(table, tmp_path / "b.csv", without=["photons"])
     assert "photons" in refusal("estimate", path, "--model", DEMO_MODEL, "--f-min", "0", "--f-max", "10MHz")
+
+
+def test_a_field_outside_the_range_does_not_lock_by_its_side_line():
+    doublet = Lines(2e-6, (0, 8e-6), 2.0, (-1.515e6, 1.515e6), (0, 0), (0.5, 0.5), (0, 0), delay_std_s=0)
+    for seed in range(40):
+        table = sweep(6.5e6, shots=100_000, truth=doublet.expectation, seed=seed)
+        assert estimate_sweep(table, doublet, (0, 5e6)).status != "locked"
+
+
+def test_a_delay_that_the_model_lacks_widens_the_error():
+    estimate = estimate_sweep(
+        sweep(3e6, shots=1_000_000, truth=Whitebox(5.4e-6, 15e-9).expectation), MODEL, RANGE_HZ
+    )
+    assert estimate.status == "locked" and "phase" in estimate.reason
+    assert 8e3 < abs(estimate.frequency_hz - 3e6) < 2 * estimate.std_hz
+
+
+def test_a_t2_star_without_its_unit_is_refused():
+    with pytest.raises(InputError, match="give its unit"):
+        open_model("whitebox", 5.4)

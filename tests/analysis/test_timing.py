@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from adaptive_nv.analysis.timing import fit_timing, timing_settings
+from adaptive_nv.errors import MissingLine
 from adaptive_nv.models.lines import Lines
 from tests.support.fringes import LinesRig
 
@@ -34,6 +35,11 @@ def test_the_verified_model_predicts_the_rig(model, rig):
     assert abs(verified.delay_s - rig.delay_s) < 4 * verified.delay_std_s < 20e-9
     tau_s, phi_rad = np.random.default_rng(0).uniform(0, [5e-6, 7], (300, 2)).T
     assert np.std(verified.expectation(tau_s, phi_rad, rig.frequency_hz) - rig.z(tau_s, phi_rad)) < 0.08
+
+
+def test_a_line_that_the_fringe_hid_is_found():
+    with pytest.raises(MissingLine, match=r"3\.\d+ MHz"):
+        verify(ONE, LinesRig(3e6, (-1.515e6, 1.515e6), (0.5, 0.5), delay_s=40e-9), rounds=10)
 
 
 def test_a_rig_with_no_fringe_verifies_nothing():

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from adaptive_nv.analysis.sweeps_signal import signal
 from adaptive_nv.calibration.collect import collect
 from adaptive_nv.calibration.journal import open_journal
 from adaptive_nv.calibration.plan import Plan
@@ -73,7 +74,8 @@ async def test_rows_cover_the_ranges_and_agree_with_the_spin(name, path):
     truth = rig.preset.spin.expectation(
         table.tau_s, table.phi_rad, table.frequency_hz, table.env.get("temperature_c", 25.0)
     )
-    assert np.mean((table.z - truth) ** 2 / table.z_variance(truth)) == pytest.approx(1, abs=0.3)
+    z, variance = signal(table, table.sweep_index)
+    assert np.mean((z - truth) ** 2 / variance) == pytest.approx(1, abs=0.3)
 
 
 @pytest.mark.parametrize("phi_sign", [1, -1])
@@ -94,7 +96,8 @@ async def test_a_plain_rig_that_only_detunes_will_do(path):
     with example_rig("plain_rig.py") as endpoint:
         table = await collect_at(endpoint, path, 64, PLAN.model_copy(update={"repetitions": 10_000_000}))
     truth = PRESETS["ideal"].spin.expectation(table.tau_s, table.phi_rad, table.frequency_hz)
-    assert np.std(table.z - truth) < 0.06  # though its spin is 1.5 MHz from the drive
+    z, _ = signal(table, table.sweep_index)
+    assert np.std(z - truth) < 0.06  # though its spin is 1.5 MHz from the drive
 
 
 async def test_a_row_may_take_several_batches(path):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from adaptive_nv.analysis.sweeps_signal import signal as signal_of
 from adaptive_nv.calibration.collect import collect
 from adaptive_nv.calibration.journal import open_journal
 from adaptive_nv.calibration.plan import Plan
@@ -41,7 +42,8 @@ async def test_collect_goes_on_through_refocusing_with_its_rows_on_one_scale(tmp
     rows = read_counts(journal.path)
     assert len(rows) == 48 and b.table.refocuses >= 3
     truth = replace(SPIN, pi_half_s=31e-9).expectation(rows.tau_s, rows.phi_rad, rows.frequency_hz)
-    assert np.std(rows.z - truth) < 0.09  # a tenth of the light, unallowed for, would be 0.5
+    z, _ = signal_of(rows, rows.sweep_index)
+    assert np.std(z - truth) < 0.09  # a tenth of the light, unallowed for, would be 0.5
 
 
 async def test_a_run_rides_out_faults_and_stores_no_spoiled_batch(tmp_path):

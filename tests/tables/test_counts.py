@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from adaptive_nv.analysis.sweeps_signal import signal
 from adaptive_nv.errors import InputError
 from adaptive_nv.tables import formats, sheet
 from adaptive_nv.tables.counts import read_counts
@@ -230,8 +231,9 @@ def test_z_is_unbiased_and_its_variance_is_the_shot_noise(tmp_path, referenced):
     if referenced:
         frame = frame.assign(reference_photons=random.poisson(1e4 * light * 0.03, rows), pi_ref=0.03)
     table = read(tmp_path, frame.to_csv())
-    assert table.z.mean() == pytest.approx(0.6, abs=0.015)
-    assert table.z.var() == pytest.approx(table.z_variance(0.6).mean(), rel=0.05)
+    z, variance = signal(table, table.sweep_index)
+    assert z.mean() == pytest.approx(0.6, abs=0.015)
+    assert z.var() == pytest.approx(variance.mean(), rel=0.05)
 
 
 @settings(max_examples=150, deadline=None, derandomize=True, database=None)
@@ -247,4 +249,26 @@ def test_a_damaged_table_never_gives_a_traceback(tmp_path_factory, text, start, 
     except InputError as error:
         assert "table.csv" in str(error)
     else:
-        assert np.isfinite(table.z).all()
+        assert np.isfinite(signal(table, table.sweep_index)).all()
+
+
+@pytest.mark.parametrize(
+    ("unit", "radians"),
+    [("units of pi", np.pi), ("π rad", np.pi), ("×π", np.pi), ("2pi", 2 * np.pi), ("rev", 2 * np.pi)],
+)
+def test_phases_in_multiples_of_pi(tmp_path, unit, radians):
+    frame = FRAME.assign(phi_rad=FRAME.phi_rad / radians).rename(columns={"phi_rad": f"phi ({unit})"})
+    assert read(tmp_path, frame.to_csv(index=False)).phi_rad == pytest.approx(FRAME.phi_rad)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (CLEAN.replace("phi_rad", "phi (grad)"), "'grad' is not a unit"),
+        (CLEAN + CLEAN.replace("pi0,pi1", "pi1,pi0"), "row 7: a second header"),
+        (CLEAN.replace("frequency_hz", "Detuning (Hz)"), "may be each sweep's frequency"),
+    ],
+)
+def test_a_header_that_could_mean_two_things_is_refused(tmp_path, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path, text)
