@@ -91,10 +91,12 @@ def fit_timing(
     margin = _DECISIVE * max(1, best.chi2 / len(data.z))
     close = [other for other in others if other.chi2 < best.chi2 + margin]
     no_fringe = np.sum((data.weight * (data.z - np.average(data.z, weights=data.weight**2))) ** 2)
-    if no_fringe < best.chi2 + 3 * margin:
+    if no_fringe < best.chi2 + 3 * margin or not all(
+        _same_timing(best.model, other.model) for other in close
+    ):
         return None
     _check_lines(best, data)
-    if not all(_agree(best, other, data) for other in close):
+    if any(abs(other.frequency_hz - best.frequency_hz) > 0.5 / data.tau_s.max() for other in close):
         return None
     sides_known = all(other.model.offsets_hz == best.model.offsets_hz for other in close)
     verified = replace(best.model, verified=True, sides_known=sides_known)
@@ -187,12 +189,8 @@ def _check_lines(best: _Solution, data: _Data) -> None:
         )
 
 
-def _agree(best: _Solution, other: _Solution, data: _Data) -> bool:
-    return (
-        other.model.phi_sign == best.model.phi_sign
-        and abs(other.frequency_hz - best.frequency_hz) < 0.5 / data.tau_s.max()
-        and abs(other.model.delay_s - best.model.delay_s) < 4 * best.model.delay_std_s
-    )
+def _same_timing(best: Lines, other: Lines) -> bool:
+    return other.phi_sign == best.phi_sign and abs(other.delay_s - best.delay_s) < 4 * best.delay_std_s
 
 
 def _without_brightness(model: Lines, rig: RigInfo) -> Lines:
