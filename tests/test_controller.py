@@ -246,11 +246,15 @@ def test_a_wait_told_in_pieces_loses_the_lock_as_soon():
 
 
 def test_another_model_must_confirm_the_lock():
-    controller, rig = locked_on(3e6)
-    other = controller_for(rig, Whitebox(5.3e-6))
-    other.restore(controller.checkpoint())
-    assert other.estimate.status == "ambiguous"
-    assert is_right(estimate := sense(other, rig, 0.3), 3e6) and estimate.std_hz < 8e3
+    stds_hz = []
+    for seed in range(25):
+        controller, rig = locked_on(3e6, seed=seed)
+        other = controller_for(rig, Whitebox(5.3e-6))
+        other.restore(controller.checkpoint())
+        assert other.estimate.status == "ambiguous"
+        assert is_right(estimate := sense(other, rig, 0.3), 3e6)
+        stds_hz.append(estimate.std_hz)
+    assert np.median(stds_hz) < 8e3  # a fresh start gives 14 kHz
 
 
 def resumed(controller, rig):

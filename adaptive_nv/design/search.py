@@ -11,7 +11,7 @@ from adaptive_nv.design.layout import Workspace, shot_noise_z2, shots_for
 from adaptive_nv.design.particles import condense, predict_each
 from adaptive_nv.inference.fastmath import HALF, ONE, TWO, ZERO, cos_sin, decay, f32, log
 from adaptive_nv.inference.fringe import fraction
-from adaptive_nv.inference.jit import inline, kernel
+from adaptive_nv.inference.jit import kernel
 from adaptive_nv.inference.layout import LANES, Record
 
 _BATCH_SIGNAL_TO_NOISE2 = 0.15
@@ -97,7 +97,7 @@ def _shots(state: Record, plan: Record, shot_s: float, variance: float) -> float
     )
 
 
-@inline
+@kernel
 def _gain_per_s(plan: Record, variance: float, noise: float, shots: float, shot_s: float) -> float:
     return HALF * log(ONE + variance / noise) / (shots * shot_s + f32(plan.dead_time_s))
 

@@ -6,7 +6,7 @@ import numpy as np
 from llvmlite import ir
 from numba import extending, types
 
-from adaptive_nv.inference.jit import inline
+from adaptive_nv.inference.jit import kernel
 
 # numba widens to float64 at any bare literal, so kernels wrap theirs in f32.
 f32: Any = np.float32
@@ -37,7 +37,7 @@ def _nearest_exponent(context: Any, x: Any) -> Any:
     return types.float32(types.float32), build
 
 
-@inline
+@kernel
 def cos_sin(turns: float) -> tuple[float, float]:
     """Cosine and sine of 2π `turns`, from the Taylor series of the half angle."""
     x = f32(np.pi) * (turns - np.rint(turns))
@@ -49,7 +49,7 @@ def cos_sin(turns: float) -> tuple[float, float]:
     return c * c - s * s, TWO * s * c
 
 
-@inline
+@kernel
 def decay(x: float) -> float:
     """exp(−x), and exactly 0 past x = 20, where products of it would become slow subnormal numbers."""
     bounded = min(x, f32(20))
@@ -60,7 +60,7 @@ def decay(x: float) -> float:
     return value if x < f32(20) else ZERO
 
 
-@inline
+@kernel
 def log(x: float) -> float:
     """Natural logarithm of a positive number, with full relative accuracy near 1."""
     exponent = _nearest_exponent(x)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adaptive_nv.inference.fastmath import HALF, ONE, TWO, ZERO, cos_sin, decay, f32
-from adaptive_nv.inference.jit import inline, kernel
+from adaptive_nv.inference.jit import kernel
 from adaptive_nv.inference.layout import LANES, Arrays, Record
 from adaptive_nv.models.tables import KNOTS
 
@@ -23,7 +23,7 @@ class Fringe(NamedTuple):
     """The variance of ⟨Z⟩ that this slope leaves out; it grows as the Gaussian spans more of a fringe."""
 
 
-@inline
+@kernel
 def average_fringe(w_real: float, w_imag: float, turns: float, phase_variance: float) -> Fringe:
     cos, sin = cos_sin(turns)
     damping = decay(HALF * phase_variance)
@@ -34,13 +34,13 @@ def average_fringe(w_real: float, w_imag: float, turns: float, phase_variance: f
     return Fringe(in_phase, quadrature, max(variance - phase_variance * quadrature * quadrature, ZERO))
 
 
-@inline
+@kernel
 def fraction(turns: float) -> float:
     """Drop whole turns in float64, before float32 would round the rest."""
     return f32(turns - np.rint(turns))
 
 
-@inline
+@kernel
 def knot_at(state: Record, seen_hz: float) -> int:
     position = 0.5 * KNOTS * (1 + (seen_hz - state.band_middle_hz) / state.band_half_hz)
     return int(min(max(position, 0.0), KNOTS - 1.0))

@@ -19,11 +19,8 @@ _SOURCE_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)
 
 
 def kernel(function: Function) -> Function:
-    return cast(Function, numba.njit(**_OPTIONS)(function))
-
-
-def inline(function: Function) -> Function:
-    """A kernel for use inside a loop that must vectorise."""
+    """Always inlined, so that loops vectorise and a seed gives one run: a call would reach differently
+    rounded copies in the process that compiles and in one that loads the cache."""
     return cast(Function, numba.njit(forceinline=True, **_OPTIONS)(function))
 
 

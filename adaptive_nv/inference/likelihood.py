@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from adaptive_nv.inference.fastmath import HALF, ONE, ZERO, decay, f32, log
 from adaptive_nv.inference.fringe import average_fringe, fraction
-from adaptive_nv.inference.jit import inline, kernel
+from adaptive_nv.inference.jit import kernel
 from adaptive_nv.inference.layout import LANES, Record
 
 OUTLIER = 1e-6
@@ -28,7 +28,7 @@ class Batch(NamedTuple):
     photons: float
 
 
-@inline
+@kernel
 def log_likelihood(photons: float, expected: float) -> float:
     """Poisson's, less its greatest value. The series keeps float32's digits at any count."""
     per_photon, excess = ONE / max(photons, ONE), expected - photons
@@ -37,7 +37,7 @@ def log_likelihood(photons: float, expected: float) -> float:
     return series if abs(excess) < f32(0.05) * photons else photons * log(expected * per_photon) - excess
 
 
-@inline
+@kernel
 def _absorb(
     block: Record,
     j: int,

@@ -7,7 +7,7 @@ import numba
 import numpy as np
 
 from adaptive_nv.inference.fastmath import cos_sin, decay, f32
-from adaptive_nv.inference.jit import inline
+from adaptive_nv.inference.jit import kernel
 from adaptive_nv.models.base import Floats
 from adaptive_nv.records import RigInfo, Setting
 
@@ -23,7 +23,7 @@ def _photons_a_shot(tau_s: Any, phi_rad: Any, frequency_hz: Floats, constants: C
     return (pi0 + pi1) / 2 + (pi0 - pi1) / 2 * z
 
 
-@inline
+@kernel
 def _quick_photons_a_shot(tau_s: float, phi_rad: float, frequency_hz: float, constants: Constants) -> float:
     """The same from the controller's own polynomials, so that the peer is not slow for want of them."""
     pi0, pi1, t2_star_s = constants
