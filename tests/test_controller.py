@@ -252,7 +252,8 @@ def test_another_model_must_confirm_the_lock():
         other = controller_for(rig, Whitebox(5.3e-6))
         other.restore(controller.checkpoint())
         assert other.estimate.status == "ambiguous"
-        assert is_right(estimate := sense(other, rig, 0.3), 3e6)
+        estimate = sense(other, rig, 0.3)
+        assert is_right(estimate, 3e6)
         stds_hz.append(estimate.std_hz)
     assert np.median(stds_hz) < 8e3  # a fresh start gives 14 kHz
 
