@@ -166,6 +166,7 @@ def test_a_swapped_model_keeps_the_frequency_and_is_the_one_resumed(path, rig):
         swapped = client.swap(model)
         assert swapped.model == "new.model" and abs(swapped.frequency_hz - 3.3e6) < 30e3
         until(lambda: client.status().status == "locked")
+        assert client.status().std_hz < 30e3
     with running(config_for(path, rig.endpoint)) as client:
         assert client.status().model == "new.model"
     assert events(path, "model")[-1].data["sha256"] == hashlib.sha256(model.read_bytes()).hexdigest()

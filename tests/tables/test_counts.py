@@ -206,7 +206,7 @@ def test_the_papers_own_columns():
     for name in ("tau_s", "phi_rad", "frequency_hz"):
         np.testing.assert_allclose(getattr(original, name), getattr(clean, name), rtol=1e-5, atol=1e-12)
     np.testing.assert_allclose(
-        *(signal(table, table.sweep_index)[0] for table in (original, clean)), atol=1e-4
+        *(signal(table, table.sweep_index)[0] for table in (original, clean)), rtol=1e-5, atol=1e-12
     )
     assert list(original.sweep) == list(clean.sweep_index)
 
