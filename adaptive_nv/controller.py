@@ -127,7 +127,7 @@ class Controller:
         elif self._has_clock:
             gap_s = max(time_s - self.time_s - sensing_s, 0.0)
             if self._dead_time.add(gap_s):
-                self._designer.set_timing(rig, self._dead_time.seconds)
+                self._designer.set_dead_time(rig.dead_time_s + self._dead_time.seconds)
         if env != self._env and self.model.env_inputs:
             self._set_env(env)
         self.time_s, self._has_clock = time_s, True

@@ -36,7 +36,7 @@ class Sweep:
         seen_hz = nodes_hz[:, None] + table.detuning_hz
         slow = np.array(model.coefficients(table.tau_s, table.phi_rad, seen_hz, table.env))
         # c, a and b vary slowly with f, so the model runs at a few frequencies only.
-        self._slow = CubicSpline(nodes_hz, slow, axis=1)
+        self._spline = CubicSpline(nodes_hz, slow, axis=1)
         self.amplitude = np.hypot(slow[1], slow[2]).max(axis=0)
         errors = [np.square(model.error_modes(table.tau_s, hz)).sum(axis=-1) for hz in seen_hz[::8]]
         self.variance = shot_variance + model.noise_z**2 + np.mean(errors, axis=0)
@@ -47,8 +47,8 @@ class Sweep:
         self._priors = max(model.contrast_std, _LEAST_CONTRAST_STD), max(model.level_std, _LEAST_LEVEL_STD)
 
     def expected(self, frequency_hz: Floats) -> Floats:
-        """⟨Z⟩: (frequencies, rows). Beyond the band, c, a and b keep their edge values."""
-        c, a, b = self._slow(np.clip(frequency_hz, *self._band_hz))
+        """⟨Z⟩: (frequencies, rows)."""
+        c, a, b = self._slow(frequency_hz)
         theta = self._theta(frequency_hz[:, None])
         return c + a * np.cos(theta) + b * np.sin(theta)
 
@@ -87,8 +87,12 @@ class Sweep:
 
     def _quadrature(self, frequency_hz: float) -> tuple[Floats, Floats]:
         """The slope of ⟨Z⟩ in the phase, and the fringe's amplitude."""
-        (_, a, b), theta = self._slow(np.clip(frequency_hz, *self._band_hz)), self._theta(frequency_hz)
+        (_, a, b), theta = self._slow(frequency_hz), self._theta(frequency_hz)
         return b * np.cos(theta) - a * np.sin(theta), np.hypot(a, b)
+
+    def _slow(self, frequency_hz: Floats | float) -> Floats:
+        """c, a and b, which keep their edge values beyond the band."""
+        return self._spline(np.clip(frequency_hz, *self._band_hz))
 
     def _theta(self, frequency_hz: Floats | float) -> Floats:
         return 2 * np.pi * (frequency_hz + self.table.detuning_hz) * self.time_s + self.table.phi_rad

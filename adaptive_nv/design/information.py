@@ -75,18 +75,19 @@ class Designer:
         self._choose = partial(compiled(_choose, self._work, False, 0), self._work)
         self._step_s = 0.0
 
-    def set_timing(self, rig: RigInfo, undeclared_dead_time_s: float = 0.0) -> None:
+    def set_timing(self, rig: RigInfo) -> None:
         delays, tau_s = self._work.delays, self._work.tau_s
         overhead_s = max(rig.overhead_s, 1e-9)
         delays["shot_s"] = (
             np.pad(tau_s, (0, -len(tau_s) % LANES), mode="edge").reshape(-1, LANES) + overhead_s
         )
         delays["shortest_shot_s"] = delays["shot_s"][:, 0]
-        self._plan["overhead_s"], self._plan["dead_time_s"] = (
-            overhead_s,
-            rig.dead_time_s + undeclared_dead_time_s,
-        )
-        self._plan["max_repetitions"], self._plan["listed"] = rig.max_repetitions or _MOST_REPETITIONS, 0
+        self._plan["overhead_s"] = overhead_s
+        self._plan["max_repetitions"] = rig.max_repetitions or _MOST_REPETITIONS
+        self.set_dead_time(rig.dead_time_s)
+
+    def set_dead_time(self, dead_time_s: float) -> None:
+        self._plan["dead_time_s"], self._plan["listed"] = dead_time_s, 0
 
     def set_detuning(self, shift_hz: float, detuning_hz: float) -> None:
         self._plan["shift_hz"], self._plan["detuning_hz"] = shift_hz, detuning_hz
